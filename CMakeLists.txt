@@ -1,0 +1,34 @@
+cmake_minimum_required(VERSION 3.25)
+project(
+  plait
+  VERSION 0.1.0
+  DESCRIPTION "Libraries that train neural networks"
+  LANGUAGES CXX)
+
+option(PLAIT_CPU "Build the CPU back end (oneDNN, Highway, OpenMP)" ON)
+option(PLAIT_CLI "Build the plait program" ${PROJECT_IS_TOP_LEVEL})
+option(PLAIT_TESTS "Build the tests" OFF)
+option(PLAIT_BENCH "Build the benchmarks' programs" OFF)
+option(PLAIT_WERROR "Treat warnings as errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+include(GNUInstallDirs)
+include(PlaitTargets)
+
+find_package(fmt REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
+
+foreach(library op-attrs kernels io runtime models)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/lib/${library}/CMakeLists.txt)
+    add_subdirectory(lib/${library})
+  endif()
+endforeach()
+
+if(PLAIT_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,29 @@
+# Settings that every target of this project shares.
+function(plait_configure_target target)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  set_target_properties(
+    ${target}
+    PROPERTIES CXX_EXTENSIONS OFF
+               POSITION_INDEPENDENT_CODE ON
+               RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+  # Designated initializers leave members at their defaults on purpose.
+  target_compile_options(
+    ${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wshadow
+                      -Wno-missing-field-initializers $<$<BOOL:${PLAIT_WERROR}>:-Werror>>)
+endfunction()
+
+# Makes plait::<name> from the calling folder's include/ and the sources that follow.
+function(plait_add_library name)
+  set(target plait-${name})
+  add_library(${target} ${ARGN})
+  add_library(plait::${name} ALIAS ${target})
+  plait_configure_target(${target})
+  set_target_properties(${target} PROPERTIES EXPORT_NAME ${name} VERSION ${PROJECT_VERSION})
+  target_include_directories(
+    ${target}
+    PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+           $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
+    PRIVATE src)
+  install(TARGETS ${target} EXPORT plait)
+  install(DIRECTORY include/ TYPE INCLUDE)
+endfunction()

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+#include "plait/io/array.h"
+
+namespace plait {
+
+/// One part of every sample, such as the image or the label.
+struct DataField {
+  std::string name;
+  TensorShape sample; ///< As stored, without the leading dimension.
+};
+
+/// Samples that can be read in any order, from any thread.
+class Dataset {
+public:
+  Dataset() = default;
+  Dataset(Dataset const &) = delete;
+  Dataset &operator=(Dataset const &) = delete;
+  virtual ~Dataset() = default;
+
+  virtual int64_t size() const = 0;
+  virtual std::span<DataField const> fields() const = 0;
+
+  /// Writes one field of the listed samples to `out`, one after the other, as `dtype`. Bytes that
+  /// become floating are pixels: they are divided by 255. Allocates nothing.
+  virtual void gather(size_t field, std::span<int64_t const> samples, DType dtype,
+                      std::span<std::byte> out) const = 0;
+};
+
+/// One field for each array; their first dimensions count the samples and must agree.
+std::shared_ptr<Dataset const> array_dataset(NamedArrays const &arrays);
+
+/// Samples `first` to `first + count` of another dataset.
+std::shared_ptr<Dataset const> slice_dataset(std::shared_ptr<Dataset const> whole, int64_t first,
+                                             int64_t count);
+
+struct DataSplits {
+  std::shared_ptr<Dataset const> train; ///< Null if the data has only a test split.
+  std::shared_ptr<Dataset const> test;  ///< Null if there is none.
+};
+
+struct DataOptions {
+  /// For text and token files, which are cut into samples of this many tokens.
+  std::optional<int64_t> sequence_length;
+  /// The fraction at the end that becomes the test split, if the data brings none of its own.
+  double holdout = 0;
+};
+
+/// Opens a file or a folder; docs/data.md lists what they may hold. What a model should predict
+/// is the field called "target".
+DataSplits open_data(std::filesystem::path const &path, DataOptions const &options = {});
+
+/// The sample at `position` in a permutation of [0, `size`) chosen by the seed and the epoch.
+/// It needs no memory, so any position can be resumed.
+int64_t shuffled_sample(uint64_t seed, int64_t epoch, int64_t size, int64_t position);
+
+} // namespace plait

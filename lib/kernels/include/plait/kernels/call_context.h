@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "plait/kernels/device.h"
+
+namespace plait {
+
+enum class Fault : uint32_t {
+  none,
+  index_out_of_range, ///< `value` is not in [0, `limit`).
+};
+
+/// A fault that only the data shows. Kernels never wait for the device, so they cannot throw it:
+/// they record the first, carry on safely, and the caller reads it when convenient.
+struct FaultRecord {
+  Fault fault = Fault::none;
+  uint64_t source = 0; ///< The `name_key` of the KernelSetup's name.
+  int64_t value = 0;
+  int64_t limit = 0;
+};
+
+/// The fault in words, if there is one.
+std::optional<std::string> describe(FaultRecord const &record);
+
+/// Identifies a node or weight on the device: in fault records, and as part of its random key.
+uint64_t name_key(std::string_view name);
+
+/// What changes from step to step. It lives in device memory, so recorded work stays valid.
+struct StepValues {
+  int64_t step = 0; ///< Steps completed before this one.
+  uint64_t seed = 0;
+  float lr_factor = 1;      ///< Multiplies every optimizer's `lr`.
+  float gradient_scale = 1; ///< Multiplies every gradient as an optimizer reads it.
+  FaultRecord fault;        ///< While one is recorded, optimizers change nothing.
+};
+
+struct CallContext {
+  Stream stream;
+  /// Scratch memory, aligned to `buffer_alignment`. Nothing in it lasts beyond the call.
+  std::span<std::byte> workspace;
+  StepValues *values = nullptr;
+};
+
+} // namespace plait

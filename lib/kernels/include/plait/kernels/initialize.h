@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+
+#include "plait/kernels/tensor.h"
+#include "plait/op-attrs/initializer.h"
+
+namespace plait {
+
+/// Where a tensor lies within a larger one.
+struct Piece {
+  Dims whole;
+  Dims origin;
+};
+
+/// Queues filling `tensor`. An element's value depends on the seed, the name and the element's
+/// logical position in the whole tensor; not on the device, threads, order or how it is cut.
+void initialize_kernel(Device const &device, Stream stream, Initializer const &initializer,
+                       uint64_t seed, std::string_view name, TensorView tensor,
+                       std::optional<Piece> const &piece = std::nullopt);
+
+} // namespace plait

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <type_traits>
+
+#include "plait/kernels/allocator.h"
+#include "plait/kernels/dim_order.h"
+#include "plait/op-attrs/element.h"
+
+namespace plait {
+
+namespace detail {
+void check_host_elements(TensorShape const &shape, DeviceId device, DType wanted);
+} // namespace detail
+
+/// Dense elements that someone else owns. `data` needs only its element type's alignment.
+template <class Void>
+struct BasicTensorView {
+  Void *data = nullptr;
+  TensorShape shape;
+  DimOrder order;
+  DeviceId device;
+
+  Dims const &dims() const { return shape.dims; }
+  DType dtype() const { return shape.dtype; }
+  int64_t size() const { return element_count(shape.dims); }
+
+  /// The elements in memory order. Throws unless they are `T`s on the host.
+  template <class T>
+  auto elements() const {
+    using Element = std::conditional_t<std::is_const_v<Void>, T const, T>;
+    detail::check_host_elements(shape, device, dtype_of<T>());
+    return std::span{static_cast<Element *>(data), static_cast<size_t>(size())};
+  }
+
+  operator BasicTensorView<void const>() const
+    requires(!std::is_const_v<Void>)
+  {
+    return {data, shape, order, device};
+  }
+};
+
+using TensorView = BasicTensorView<void>;
+using ConstTensorView = BasicTensorView<void const>;
+
+/// A tensor that owns its memory, which starts out uninitialized.
+class Tensor {
+public:
+  Tensor(Allocator const &allocator, TensorShape const &shape, DimOrder order = {});
+
+  TensorView view() { return view_; }
+  ConstTensorView view() const { return view_; }
+  TensorShape const &shape() const { return view_.shape; }
+
+private:
+  Buffer buffer_;
+  TensorView view_;
+};
+
+/// Queues a copy between tensors of equal sizes that do not overlap. The orders may differ, and so
+/// may the dtypes: values convert as `element_cast` says.
+void copy_tensor(Device const &device, Stream stream, ConstTensorView from, TensorView to);
+
+/// Queues `to += from` for floating tensors of equal sizes.
+void add_tensor(Device const &device, Stream stream, ConstTensorView from, TensorView to);
+
+/// Queues setting every element to `value`.
+void fill_tensor(Device const &device, Stream stream, TensorView tensor, double value);
+
+} // namespace plait

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+namespace plait {
+
+/// Any attribute's value. `std::monostate` is an absent optional; an enum is its name.
+using AttrValue =
+    std::variant<std::monostate, bool, int64_t, double, std::string, std::vector<int64_t>>;
+
+struct Attribute {
+  std::string name;
+  AttrValue value;
+
+  bool operator==(Attribute const &) const = default;
+};
+
+/// A record without its C++ type. Text, hashes, JSON and importers all pass through this form,
+/// so that they are compiled once and not once an operator.
+using Attributes = std::vector<Attribute>;
+
+std::string to_string(AttrValue const &value);
+
+/// "name(a=1, b=true)"
+std::string to_string(std::string_view name, Attributes const &attributes);
+
+size_t hash_of(std::string_view name, Attributes const &attributes);
+
+/// What one field of a record accepts.
+struct FieldSchema {
+  std::string_view name;
+  std::string type;
+  bool required = false;
+  AttrValue default_value;
+};
+
+} // namespace plait

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include "plait/op-attrs/error.h"
+#include "plait/op-attrs/record.h"
+#include "plait/op-attrs/shape.h"
+
+// fmt support. It is a header of its own because device compilers are slow to parse fmt.
+
+namespace plait {
+
+/// Formats a value as its `to_string`.
+struct TextFormatter : fmt::formatter<fmt::string_view> {
+  template <class T>
+  auto format(T const &value, fmt::format_context &context) const {
+    if constexpr (NamedEnum<T>) {
+      return formatter<fmt::string_view>::format(name_of(value), context);
+    } else {
+      return formatter<fmt::string_view>::format(to_string(value), context);
+    }
+  }
+};
+
+/// Throws an `E` with a formatted message.
+template <class E = InvalidArgument, class... Args>
+[[noreturn]] void fail(fmt::format_string<Args const &...> message, Args const &...args) {
+  throw E(fmt::vformat(message, fmt::make_format_args(args...)));
+}
+
+/// Throws an `E` unless `condition` holds. The message is formatted only then.
+template <class E = InvalidArgument, class... Args>
+void require(bool condition, fmt::format_string<Args const &...> message, Args const &...args) {
+  if (!condition) [[unlikely]] {
+    fail<E, Args...>(message, args...);
+  }
+}
+
+/// "1.5 MiB"
+std::string format_bytes(int64_t bytes);
+
+} // namespace plait
+
+template <plait::NamedEnum E>
+struct fmt::formatter<E> : plait::TextFormatter {};
+template <plait::Record R>
+struct fmt::formatter<R> : plait::TextFormatter {};
+template <plait::Record... Rs>
+struct fmt::formatter<std::variant<Rs...>> : plait::TextFormatter {};
+template <>
+struct fmt::formatter<plait::Dims> : plait::TextFormatter {};
+template <>
+struct fmt::formatter<plait::TensorShape> : plait::TextFormatter {};

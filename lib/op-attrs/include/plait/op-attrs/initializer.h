@@ -1,0 +1,105 @@
+#pragma once
+
+#include <variant>
+
+#include "plait/op-attrs/record.h"
+#include "plait/op-attrs/shape.h"
+
+namespace plait {
+
+struct ConstantInitializer {
+  double value = 0;
+
+  static constexpr std::string_view name = "constant";
+  static constexpr auto fields() { return std::tuple{field("value", &ConstantInitializer::value)}; }
+};
+
+struct UniformInitializer {
+  double low = 0;
+  double high = 1;
+
+  static constexpr std::string_view name = "uniform";
+  static constexpr auto fields() {
+    using A = UniformInitializer;
+    return std::tuple{field("low", &A::low), field("high", &A::high)};
+  }
+};
+
+struct NormalInitializer {
+  double mean = 0;
+  double std = 1;
+
+  static constexpr std::string_view name = "normal";
+  static constexpr auto fields() {
+    using A = NormalInitializer;
+    return std::tuple{field("mean", &A::mean), field("std", &A::std)};
+  }
+};
+
+/// A normal distribution restricted to [low, high]. The bounds are values, not multiples of `std`.
+struct TruncatedNormalInitializer {
+  double mean = 0;
+  double std = 1;
+  double low = -2;
+  double high = 2;
+
+  static constexpr std::string_view name = "truncated_normal";
+  static constexpr auto fields() {
+    using A = TruncatedNormalInitializer;
+    return std::tuple{field("mean", &A::mean), field("std", &A::std), field("low", &A::low),
+                      field("high", &A::high)};
+  }
+};
+
+enum class Distribution : uint8_t { uniform, normal };
+constexpr auto names_of(Distribution) {
+  return name_list("uniform", "normal");
+}
+
+/// Variance `gain^2 * 2 / (fan_in + fan_out)`.
+struct GlorotInitializer {
+  Distribution distribution = Distribution::uniform;
+  double gain = 1;
+
+  static constexpr std::string_view name = "glorot";
+  static constexpr auto fields() {
+    using A = GlorotInitializer;
+    return std::tuple{field("distribution", &A::distribution), field("gain", &A::gain)};
+  }
+};
+
+enum class FanMode : uint8_t { fan_in, fan_out };
+constexpr auto names_of(FanMode) {
+  return name_list("fan_in", "fan_out");
+}
+
+/// Variance `2 / ((1 + a^2) * fan)`, where `a` is the negative slope of the rectifier that follows.
+struct KaimingInitializer {
+  Distribution distribution = Distribution::normal;
+  FanMode mode = FanMode::fan_in;
+  double a = 0;
+
+  static constexpr std::string_view name = "kaiming";
+  static constexpr auto fields() {
+    using A = KaimingInitializer;
+    return std::tuple{field("distribution", &A::distribution), field("mode", &A::mode),
+                      field("a", &A::a)};
+  }
+};
+
+using Initializer = std::variant<ConstantInitializer, UniformInitializer, NormalInitializer,
+                                 TruncatedNormalInitializer, GlorotInitializer, KaimingInitializer>;
+
+/// An initializer that does not depend on the tensor's shape.
+using BasicInitializer = std::variant<ConstantInitializer, UniformInitializer, NormalInitializer,
+                                      TruncatedNormalInitializer>;
+
+/// Checks the initializer against the whole tensor's shape, and works out its fans.
+BasicInitializer resolve_initializer(Initializer const &initializer, TensorShape const &shape);
+
+std::string_view name_of(Initializer const &initializer);
+Attributes attributes_of(Initializer const &initializer);
+std::string to_string(Initializer const &initializer);
+Initializer make_initializer(std::string_view name, Attributes const &attributes = {});
+
+} // namespace plait

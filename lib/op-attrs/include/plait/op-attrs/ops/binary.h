@@ -1,0 +1,25 @@
+#pragma once
+
+#include "plait/op-attrs/record.h"
+#include "plait/op-attrs/signature.h"
+
+namespace plait {
+
+enum class BinaryOp : uint8_t { add, sub, mul, div, maximum, minimum };
+constexpr auto names_of(BinaryOp) {
+  return name_list("add", "sub", "mul", "div", "maximum", "minimum");
+}
+
+struct BinaryAttrs {
+  BinaryOp op = BinaryOp::add;
+
+  static constexpr OpInfo info{
+      .inputs = "input, other",
+      .summary = "A function of two tensors of one dtype, with NumPy's broadcasting.",
+      .order = OrderPreference::any};
+  static constexpr auto fields() { return std::tuple{}; }
+};
+
+OpSignature infer(BinaryAttrs const &attrs, Operands inputs);
+
+} // namespace plait

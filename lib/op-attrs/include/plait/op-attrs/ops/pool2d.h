@@ -1,0 +1,67 @@
+#pragma once
+
+#include "plait/op-attrs/record.h"
+#include "plait/op-attrs/signature.h"
+
+namespace plait {
+
+struct MaxPool2dAttrs {
+  Size2 kernel_size{1, 1};
+  std::optional<Size2> stride; ///< `kernel_size` if absent.
+  Size2 padding{0, 0};
+  Size2 dilation{1, 1};
+  bool ceil_mode = false;
+
+  static constexpr std::string_view name = "max_pool2d";
+  static constexpr OpInfo info{
+      .summary = "The maximum of each window of [N, C, H, W]; stride defaults to kernel_size.",
+      .order = OrderPreference::channels_last};
+  static constexpr auto fields() {
+    using A = MaxPool2dAttrs;
+    return std::tuple{required_field("kernel_size", &A::kernel_size), field("stride", &A::stride),
+                      field("padding", &A::padding), field("dilation", &A::dilation),
+                      field("ceil_mode", &A::ceil_mode)};
+  }
+};
+
+struct AvgPool2dAttrs {
+  Size2 kernel_size{1, 1};
+  std::optional<Size2> stride; ///< `kernel_size` if absent.
+  Size2 padding{0, 0};
+  bool ceil_mode = false;
+  bool count_include_pad = true;
+
+  static constexpr std::string_view name = "avg_pool2d";
+  static constexpr OpInfo info{
+      .summary = "The mean of each window of [N, C, H, W]; stride defaults to kernel_size.",
+      .order = OrderPreference::channels_last};
+  static constexpr auto fields() {
+    using A = AvgPool2dAttrs;
+    return std::tuple{required_field("kernel_size", &A::kernel_size), field("stride", &A::stride),
+                      field("padding", &A::padding), field("ceil_mode", &A::ceil_mode),
+                      field("count_include_pad", &A::count_include_pad)};
+  }
+};
+
+enum class AdaptivePoolOp : uint8_t { max, average };
+constexpr auto names_of(AdaptivePoolOp) {
+  return name_list("adaptive_max_pool2d", "adaptive_avg_pool2d");
+}
+
+struct AdaptivePool2dAttrs {
+  AdaptivePoolOp op = AdaptivePoolOp::average;
+  Size2 output_size{1, 1};
+
+  static constexpr OpInfo info{
+      .summary = "Pooling of [N, C, H, W] with windows chosen to give output_size.",
+      .order = OrderPreference::channels_last};
+  static constexpr auto fields() {
+    return std::tuple{required_field("output_size", &AdaptivePool2dAttrs::output_size)};
+  }
+};
+
+OpSignature infer(MaxPool2dAttrs const &attrs, Operands inputs);
+OpSignature infer(AvgPool2dAttrs const &attrs, Operands inputs);
+OpSignature infer(AdaptivePool2dAttrs const &attrs, Operands inputs);
+
+} // namespace plait

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "plait/op-attrs/record.h"
+#include "plait/op-attrs/signature.h"
+
+namespace plait {
+
+struct ReshapeAttrs {
+  std::vector<int64_t> shape;
+
+  static constexpr std::string_view name = "reshape";
+  static constexpr OpInfo info{.summary = "The same elements under new sizes; one may be -1.",
+                               .is_view = true,
+                               .any_dtype = true};
+  static constexpr auto fields() {
+    return std::tuple{required_field("shape", &ReshapeAttrs::shape)};
+  }
+};
+
+struct FlattenAttrs {
+  int64_t start_dim = 1;
+  int64_t end_dim = -1;
+
+  static constexpr std::string_view name = "flatten";
+  static constexpr OpInfo info{.summary = "Merges dimensions start_dim to end_dim, both included.",
+                               .is_view = true,
+                               .any_dtype = true};
+  static constexpr auto fields() {
+    using A = FlattenAttrs;
+    return std::tuple{field("start_dim", &A::start_dim), field("end_dim", &A::end_dim)};
+  }
+};
+
+OpSignature infer(ReshapeAttrs const &attrs, Operands inputs);
+OpSignature infer(FlattenAttrs const &attrs, Operands inputs);
+
+} // namespace plait

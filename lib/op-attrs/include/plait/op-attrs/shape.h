@@ -1,0 +1,71 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <initializer_list>
+#include <span>
+#include <string>
+
+#include "plait/op-attrs/dtype.h"
+
+namespace plait {
+
+inline constexpr int max_rank = 8;
+
+/// One integer for each dimension of a tensor: its sizes, strides or an origin. Never allocates.
+class Dims {
+public:
+  Dims() = default;
+  Dims(std::initializer_list<int64_t> values) : Dims(std::span{values.begin(), values.size()}) {}
+  explicit Dims(std::span<int64_t const> values);
+
+  static Dims filled(int rank, int64_t value);
+
+  int rank() const { return rank_; }
+  int64_t operator[](int dim) const { return values_[dim]; }
+  int64_t &operator[](int dim) { return values_[dim]; }
+  int64_t back() const { return values_[rank_ - 1]; }
+  int64_t &back() { return values_[rank_ - 1]; }
+  int64_t const *begin() const { return values_.data(); }
+  int64_t const *end() const { return values_.data() + rank_; }
+
+  /// Throws above `max_rank`.
+  void push_back(int64_t value);
+
+  /// Dimensions `first` up to, but without, `last`.
+  Dims slice(int first, int last) const { return Dims{std::span{begin() + first, begin() + last}}; }
+
+  bool operator==(Dims const &) const = default;
+
+private:
+  std::array<int64_t, max_rank> values_{};
+  int rank_ = 0;
+};
+
+struct TensorShape {
+  Dims dims;
+  DType dtype = DType::float32;
+
+  int rank() const { return dims.rank(); }
+  bool operator==(TensorShape const &) const = default;
+};
+
+/// These throw where the result does not fit 64 bits.
+int64_t checked_product(int64_t a, int64_t b);
+int64_t checked_sum(int64_t a, int64_t b);
+
+/// Throws for a negative size. Sizes must have a product that fits even beside a zero, so that
+/// any partial product of a valid shape is safe.
+int64_t element_count(Dims const &dims);
+int64_t byte_count(TensorShape const &shape);
+
+/// Turns a dimension that may count from the end (-1 is the last) into one that does not.
+int resolve_dim(int64_t dim, int rank);
+
+/// The sizes that NumPy's broadcasting gives.
+Dims broadcast_dims(Dims const &a, Dims const &b);
+
+std::string to_string(Dims const &dims);         ///< "[2, 3]"
+std::string to_string(TensorShape const &shape); ///< "float32[2, 3]"
+
+} // namespace plait

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "plait/op-attrs/initializer.h"
+#include "plait/op-attrs/shape.h"
+
+namespace plait {
+
+/// The order in memory in which an operator's inputs and outputs need no rearranging.
+enum class OrderPreference : uint8_t {
+  row_major,
+  channels_last,
+  any, ///< As long as they all have the same.
+};
+
+/// What holds for an operator whatever its attributes and shapes.
+struct OpInfo {
+  /// Names, separated by ", ". "[name]" is optional; a last "name..." repeats.
+  std::string_view inputs = "input";
+  std::string_view summary;
+  OrderPreference order = OrderPreference::row_major;
+  /// The output is the input's elements in the same row-major order, so both may share memory.
+  bool is_view = false;
+  /// Whether the data may be of any dtype, not only a floating one.
+  bool any_dtype = false;
+};
+
+struct Operand {
+  std::string name;
+  TensorShape shape;
+};
+
+using Operands = std::span<Operand const>;
+
+/// A tensor that persists between calls and belongs to the caller.
+struct VariableOperand {
+  std::string name;
+  TensorShape shape;
+  Initializer initializer;
+};
+
+/// An operator applied to inputs of known shapes.
+struct OpSignature {
+  std::vector<Operand> inputs;
+  std::vector<VariableOperand> weights; ///< Trained through their gradients.
+  std::vector<VariableOperand> buffers; ///< Updated by a forward call in training mode.
+  std::vector<Operand> outputs;
+  double flops = 0;             ///< Of the forward call; a multiply-add counts as two.
+  std::optional<double> bytes;  ///< Moved by the forward call, if that is not each operand once.
+  bool couples_samples = false; ///< Whether results mix positions along the first dimension.
+};
+
+} // namespace plait

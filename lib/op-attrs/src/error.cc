@@ -1,0 +1,51 @@
+#include "plait/op-attrs/error.h"
+
+#include <algorithm>
+#include <numeric>
+#include <vector>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+namespace plait {
+namespace {
+
+size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (char const letter : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j < row.size(); ++j) {
+      size_t const replaced = diagonal + (letter == b[j - 1] ? 0 : 1);
+      diagonal = std::exchange(row[j], std::min({replaced, row[j] + 1, row[j - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
+} // namespace
+
+void Error::add_context(std::string_view context) {
+  message_ = fmt::format("{}: {}", context, message_);
+}
+
+std::string unknown_name_message(std::string_view what, std::string_view name,
+                                 std::span<std::string_view const> known) {
+  constexpr size_t longest_name = 200;
+  constexpr size_t longest_list = 12;
+  name = name.substr(0, longest_name);
+  std::string const start = fmt::format("unknown {} '{}'", what, name);
+  if (known.empty()) {
+    return start + "; there are none";
+  }
+  std::string_view const nearest = *std::ranges::min_element(
+      known, {}, [&](std::string_view candidate) { return edit_distance(name, candidate); });
+  if (2 * edit_distance(name, nearest) <= std::max(name.size(), nearest.size())) {
+    return fmt::format("{}; did you mean '{}'?", start, nearest);
+  }
+  return fmt::format("{}; expected one of {}{}", start,
+                     fmt::join(known.first(std::min(known.size(), longest_list)), ", "),
+                     known.size() > longest_list ? ", ..." : "");
+}
+
+} // namespace plait

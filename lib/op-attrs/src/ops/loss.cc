@@ -1,0 +1,53 @@
+#include "plait/op-attrs/ops/loss.h"
+
+#include "ops/checks.h"
+
+namespace plait {
+namespace {
+
+OpSignature loss_signature(Dims const &each, std::optional<LossReduction> reduction, double flops) {
+  return {.outputs = {{"loss", {reduction ? Dims{} : each, DType::float32}}},
+          .flops = flops,
+          .couples_samples = reduction.has_value()};
+}
+
+} // namespace
+
+int class_dim(CrossEntropyAttrs const &attrs, Dims const &logits) {
+  return logits.rank() == 1 && attrs.dim == 1 ? 0 : resolve_dim(attrs.dim, logits.rank());
+}
+
+OpSignature infer(CrossEntropyAttrs const &attrs, Operands inputs) {
+  require_floating(inputs[0]);
+  require_min_rank(inputs[0], 1);
+  require(attrs.label_smoothing >= 0 && attrs.label_smoothing <= 1,
+          "label_smoothing must be in [0, 1], got {}", attrs.label_smoothing);
+  TensorShape const &logits = inputs[0].shape;
+  TensorShape const &target = inputs[1].shape;
+  int const classes = class_dim(attrs, logits.dims);
+  require(logits.dims[classes] > 0, "input {} has no classes", logits);
+
+  Dims samples = logits.dims.slice(0, classes);
+  for (int64_t const size : logits.dims.slice(classes + 1, logits.rank())) {
+    samples.push_back(size);
+  }
+  require((is_index(target.dtype) && target.dims == samples) ||
+              (is_floating(target.dtype) && target.dims == logits.dims),
+          "for input {}, target must be class ids (int32 or int64 {}) or probabilities "
+          "(floating {}), got {}",
+          logits, samples, logits.dims, target);
+  OpSignature signature = loss_signature(samples, attrs.reduction, 4 * elements(logits.dims));
+  signature.couples_samples |= classes == 0;
+  return signature;
+}
+
+OpSignature infer(PointwiseLossAttrs const &attrs, Operands inputs) {
+  require_floating(inputs[0]);
+  require_floating(inputs[1]);
+  Dims const &dims = inputs[0].shape.dims;
+  require(inputs[1].shape.dims == dims, "input is {} but target is {}; their sizes must be equal",
+          dims, inputs[1].shape.dims);
+  return loss_signature(dims, attrs.reduction, 3 * elements(dims));
+}
+
+} // namespace plait
