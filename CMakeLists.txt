@@ -28,6 +28,14 @@ foreach(library op-attrs kernels io runtime models)
   endif()
 endforeach()
 
+if(PLAIT_CLI AND EXISTS ${PROJECT_SOURCE_DIR}/cli/CMakeLists.txt)
+  add_subdirectory(cli)
+endif()
+
+if(PLAIT_BENCH AND EXISTS ${PROJECT_SOURCE_DIR}/bench/CMakeLists.txt)
+  add_subdirectory(bench)
+endif()
+
 if(PLAIT_TESTS)
   enable_testing()
   add_subdirectory(tests)
