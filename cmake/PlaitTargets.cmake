@@ -18,12 +18,14 @@ function(plait_add_library name)
   add_library(${target} ${ARGN})
   add_library(plait::${name} ALIAS ${target})
   plait_configure_target(${target})
-  set_target_properties(${target} PROPERTIES EXPORT_NAME ${name} VERSION ${PROJECT_VERSION})
+  set_target_properties(${target} PROPERTIES EXPORT_NAME ${name} VERSION ${PROJECT_VERSION}
+                                             INSTALL_RPATH $ORIGIN)
   target_include_directories(
     ${target}
     PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
            $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
     PRIVATE src)
-  install(TARGETS ${target} EXPORT plait)
+  set_property(GLOBAL APPEND PROPERTY PLAIT_LIBRARIES ${name})
+  install(TARGETS ${target} EXPORT ${target})
   install(DIRECTORY include/ TYPE INCLUDE)
 endfunction()
