@@ -38,6 +38,9 @@ lint_actionlint() {
 }
 
 lint_clang_tidy() {
+  # The lint preset looks for omp.h here. Installing LLVM's would remove its other versions.
+  mkdir -p build/lint/include
+  ln -sf "$(g++ -print-file-name=include/omp.h)" build/lint/include/
   configure lint && files '*.cc' | on_files python3 scripts/tidy.py \
     --build build/lint --cache "$cache/tidy" --jobs "$jobs" \
     --clang-tidy "$(llvm_tool clang-tidy)" --scan-deps "$(llvm_tool clang-scan-deps)"
@@ -52,7 +55,7 @@ need_formatters() {
 
 command_lint() {
   need_formatters "${build_packages[@]}" "${test_packages[@]}" "${bench_packages[@]}" shellcheck \
-    "clang-tidy-$llvm_version" "clang-tools-$llvm_version" "libomp-$llvm_version-dev"
+    "clang-tidy-$llvm_version" "clang-tools-$llvm_version"
   want_actionlint
 
   local linter failed=()

@@ -54,7 +54,9 @@ def fingerprint(path: str) -> str:
 
 
 def result_key(version: str, command: list[str], files: set[str]) -> str:
-    folders = {folder for file in files if file.startswith(str(ROOT)) for folder in Path(file).parents}
+    folders = {
+        folder for file in files if file.startswith(str(ROOT)) for folder in Path(file).parents
+    }
     configs = {str(config) for folder in folders if (config := folder / ".clang-tidy").exists()}
     parts = [version, *map(portable, command), *sorted(map(fingerprint, files | configs))]
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()

@@ -1,0 +1,51 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref }}
+  cancel-in-progress: true
+
+jobs:
+  dev:
+    name: ./dev ${{ matrix.command }}
+    runs-on: ubuntu-latest
+    container: debian:12
+    timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - command: lint
+          - command: test
+            werror: "ON"
+          - command: sanitize
+          - command: demo
+    env:
+      XDG_CACHE_HOME: /var/cache/ci
+      CCACHE_MAXSIZE: 500M
+      PLAIT_WERROR: ${{ matrix.werror }}
+    steps:
+      - name: Install what the actions need
+        run: |
+          apt-get update -qq
+          apt-get install -qq --no-install-recommends ca-certificates git zstd
+          git config --system --add safe.directory "$GITHUB_WORKSPACE"
+      - uses: actions/checkout@v5
+      - uses: actions/cache@v4
+        with:
+          path: ${{ env.XDG_CACHE_HOME }}
+          key: ${{ matrix.command }}-${{ github.sha }}
+          restore-keys: ${{ matrix.command }}-
+      - name: Install micromamba, which provides actionlint
+        if: matrix.command == 'lint'
+        uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
+      - run: ./dev ${{ matrix.command }}
