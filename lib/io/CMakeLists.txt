@@ -1,0 +1,5 @@
+find_package(ZLIB REQUIRED)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc)
+plait_add_library(io ${sources})
+target_link_libraries(plait-io PUBLIC plait::op-attrs PRIVATE ZLIB::ZLIB)

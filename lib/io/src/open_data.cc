@@ -1,0 +1,238 @@
+#include <algorithm>
+#include <cmath>
+
+#include "columns.h"
+#include "formats.h"
+#include "gzip.h"
+#include "plait/io/dataset.h"
+#include "plait/op-attrs/format.h"
+
+namespace plait {
+namespace io {
+namespace {
+
+namespace fs = std::filesystem;
+using DatasetPtr = std::shared_ptr<Dataset const>;
+
+constexpr std::string_view kinds_of_data =
+    "data is a folder of IDX files, a .safetensors or .npy file, a folder of .npy files or with "
+    "train.safetensors, or, given a sequence length, a token file or text";
+
+template <class Parse>
+auto parse_file(fs::path const &path, Parse const &parse) {
+  return about_file(path, [&] { return parse(read_file(path)); });
+}
+
+/// The entries of a folder, without the hidden ones that editors and archivers leave.
+std::vector<fs::path> list_folder(fs::path const &folder) {
+  return about_file(folder, [&] {
+    std::vector<fs::path> entries;
+    for (fs::directory_entry const &entry : fs::directory_iterator{folder}) {
+      if (!entry.path().filename().string().starts_with('.')) {
+        entries.push_back(entry.path());
+      }
+    }
+    return entries;
+  });
+}
+
+/// A failure to tell counts as no; whoever opens the path then reports the cause.
+bool is_folder(fs::path const &path) {
+  std::error_code ignored;
+  return fs::is_directory(path, ignored);
+}
+
+/// A folder's entries, among which a data set's files are looked for.
+class Folder {
+public:
+  explicit Folder(fs::path path) : path_(std::move(path)), entries_(list_folder(path_)) {}
+
+  fs::path const &path() const { return path_; }
+  std::span<fs::path const> entries() const { return entries_; }
+
+  bool has_file(std::string_view name) const {
+    return std::ranges::find(entries_, path_ / name) != entries_.end() && !is_folder(path_ / name);
+  }
+
+private:
+  fs::path path_;
+  std::vector<fs::path> entries_;
+};
+
+DatasetPtr dataset_of_arrays(StoredArrays arrays) {
+  for (char const *const alias : {"label", "labels", "y"}) {
+    if (!arrays.contains("target") && arrays.contains(alias)) {
+      arrays["target"] = arrays.extract(alias).mapped();
+    }
+  }
+  std::vector<Column> columns;
+  for (auto const &[name, array] : arrays) {
+    Column &column = columns.emplace_back(Column{name, array});
+    // One byte to predict is a class or a flag, and must not be scaled like a pixel.
+    if (name == "target" && array.type == StoredType::uint8 && array.dims.rank() > 0 &&
+        element_count(array.dims) == array.dims[0]) {
+      column.dtype = DType::int32;
+    }
+  }
+  DatasetPtr data = column_dataset(std::move(columns));
+  require(data->size() > 0, "the data has no samples");
+  return data;
+}
+
+/// Consecutive windows, and the same windows one token later.
+DatasetPtr dataset_of_tokens(StoredArray tokens, std::optional<int64_t> sequence_length) {
+  if (!sequence_length) {
+    fail("it holds tokens, which need a sequence length to become samples");
+  }
+  int64_t const length = *sequence_length;
+  require(tokens.dims[0] > length,
+          "it has {} tokens, too few for a sequence of {} and the token that follows",
+          tokens.dims[0], length);
+  tokens.dims = {(tokens.dims[0] - 1) / length, length};
+  auto const windows = [&](int64_t shift) {
+    StoredArray array = tokens;
+    array.bytes =
+        tokens.bytes.slice(byte_count({shift}, tokens.type), byte_count(tokens.dims, tokens.type));
+    return array;
+  };
+  return column_dataset(
+      {{"input", windows(0), DType::int32}, {"target", windows(1), DType::int32}});
+}
+
+DatasetPtr dataset_of_safetensors(Bytes const &content) {
+  return dataset_of_arrays(parse_safetensors(content).tensors);
+}
+
+DatasetPtr dataset_of_file(fs::path const &path, Bytes const &content, DataOptions const &options) {
+  auto const size = static_cast<int64_t>(content.size());
+  if (path.extension() == ".safetensors") {
+    return dataset_of_safetensors(content);
+  }
+  if (path.extension() == ".npy") {
+    StoredArray const array = parse_npy(content);
+    DType const dtype = nearest_dtype(array.type);
+    return array.dims.rank() == 1 && !is_floating(dtype) && dtype != DType::boolean
+               ? dataset_of_tokens(array, options.sequence_length)
+               : dataset_of_arrays({{"input", array}});
+  }
+  if (path.extension() == ".bin") {
+    require(size % 2 == 0, "a .bin file holds 16-bit tokens, but its size of {} bytes is odd",
+            size);
+    return dataset_of_tokens({.dims = {size / 2}, .type = StoredType::uint16, .bytes = content},
+                             options.sequence_length);
+  }
+  require(!is_idx(content) && !(is_gzip(content) && is_idx(gunzip(content, 4))),
+          "it is one IDX file; pass the folder that holds the images and the labels");
+  require(options.sequence_length.has_value(), "its kind is unknown; {}", kinds_of_data);
+  return dataset_of_tokens({.dims = {size}, .type = StoredType::uint8, .bytes = content},
+                           options.sequence_length);
+}
+
+std::optional<fs::path> find_idx(Folder const &folder, std::string_view split,
+                                 std::string_view part, int rank) {
+  for (std::string_view const ending : {"", ".gz"}) {
+    for (char const separator : {'-', '.'}) {
+      auto const name = fmt::format("{}-{}{}idx{}-ubyte{}", split, part, separator, rank, ending);
+      if (folder.has_file(name)) {
+        return folder.path() / name;
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+// Each of these opens one split of a folder, or gives null if the folder does not hold it that way.
+
+DatasetPtr idx_split(Folder const &folder, std::string_view split) {
+  auto const images = find_idx(folder, split, "images", 3);
+  auto const labels = find_idx(folder, split, "labels", 1);
+  if (images && labels) {
+    StoredArrays const arrays{{"input", parse_file(*images, parse_idx)},
+                              {"target", parse_file(*labels, parse_idx)}};
+    return about_file(*labels, [&] { return dataset_of_arrays(arrays); });
+  }
+  require<FileError>(!images && !labels, "cannot read '{}': {}-{}-ubyte is missing",
+                     folder.path().string(), split, images ? "labels-idx1" : "images-idx3");
+  return split == "test" ? idx_split(folder, "t10k") : nullptr;
+}
+
+DatasetPtr safetensors_split(Folder const &folder, std::string_view split) {
+  std::string const name = fmt::format("{}.safetensors", split);
+  return folder.has_file(name) ? parse_file(folder.path() / name, dataset_of_safetensors) : nullptr;
+}
+
+DatasetPtr npy_fields(Folder const &folder) {
+  StoredArrays arrays;
+  for (fs::path const &entry : folder.entries()) {
+    if (entry.extension() == ".npy") {
+      arrays[entry.stem()] = parse_file(entry, parse_npy);
+    }
+  }
+  return arrays.empty() ? nullptr
+                        : about_file(folder.path(), [&] { return dataset_of_arrays(arrays); });
+}
+
+DatasetPtr npy_split(Folder const &folder, std::string_view split) {
+  fs::path const inner = folder.path() / split;
+  return is_folder(inner) ? npy_fields(Folder{inner}) : nullptr;
+}
+
+/// "input uint8[28, 28], target int32[]"
+std::string describe_fields(Dataset const &data) {
+  std::string text;
+  for (DataField const &field : data.fields()) {
+    text += fmt::format("{}{} {}", text.empty() ? "" : ", ", field.name, field.sample);
+  }
+  return text;
+}
+
+DataSplits open_folder(Folder const &folder) {
+  for (auto const open_split : {idx_split, safetensors_split, npy_split}) {
+    DataSplits splits{open_split(folder, "train"), open_split(folder, "test")};
+    if (splits.train && splits.test) {
+      std::string const train = describe_fields(*splits.train);
+      std::string const test = describe_fields(*splits.test);
+      require<FileError>(train == test,
+                         "cannot read '{}': the splits' fields differ: train has {}, test has {}",
+                         folder.path().string(), train, test);
+    }
+    if (splits.train || splits.test) {
+      return splits;
+    }
+  }
+  DataSplits splits{.train = npy_fields(folder)};
+  require<FileError>(splits.train != nullptr, "cannot read '{}': the folder holds no data set; {}",
+                     folder.path().string(), kinds_of_data);
+  return splits;
+}
+
+DataSplits open_file(fs::path const &path, DataOptions const &options) {
+  return {.train = parse_file(
+              path, [&](Bytes const &content) { return dataset_of_file(path, content, options); })};
+}
+
+DataSplits hold_out(DatasetPtr const &whole, double fraction) {
+  int64_t const size = whole->size();
+  int64_t const held =
+      std::clamp<int64_t>(std::llround(fraction * static_cast<double>(size)), 1, size - 1);
+  return {slice_dataset(whole, 0, size - held), slice_dataset(whole, size - held, held)};
+}
+
+} // namespace
+} // namespace io
+
+DataSplits open_data(std::filesystem::path const &path, DataOptions const &options) {
+  require(options.holdout >= 0 && options.holdout < 1,
+          "the held-out fraction must be at least 0 and below 1, not {}", options.holdout);
+  int64_t const length = options.sequence_length.value_or(1);
+  require(length > 0, "the sequence length must be positive, not {}", length);
+
+  DataSplits splits =
+      io::is_folder(path) ? io::open_folder(io::Folder{path}) : io::open_file(path, options);
+  if (!splits.test && options.holdout > 0 && splits.train->size() >= 2) {
+    return io::hold_out(splits.train, options.holdout);
+  }
+  return splits;
+}
+
+} // namespace plait
