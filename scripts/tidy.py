@@ -34,9 +34,10 @@ def read_commands(database: Path) -> dict[Path, list[str]]:
 
 def scan_includes(scan_deps: str, database: Path, jobs: int) -> dict[Path, set[str]]:
     """The files that each source reads, itself included. One that does not scan is left out."""
-    rules = run(scan_deps, f"--compilation-database={database}", f"-j={jobs}").stdout
+    scan = run(scan_deps, f"--compilation-database={database}", "-j", str(jobs))
+    print(scan.stderr, end="", file=sys.stderr)
     includes: dict[Path, set[str]] = defaultdict(set)
-    for rule in rules.replace("\\\n", " ").splitlines():
+    for rule in scan.stdout.replace("\\\n", " ").splitlines():
         words = re.findall(r"(?:\\.|\S)+", rule.partition(": ")[2])
         paths = [re.sub(r"\\([ #])", r"\1", word).replace("$$", "$") for word in words]
         if paths:
