@@ -33,6 +33,16 @@ void scale_pixels(std::span<std::byte const> pixels, std::byte *out) {
   }
 }
 
+/// Shuffled samples are not in the cache, and the processor cannot guess where the next starts.
+/// Inlined by force, because GCC drops a call that does nothing but prefetch.
+[[gnu::always_inline]] inline void prefetch(std::span<std::byte const> sample) {
+  constexpr size_t cache_line = 64;
+  constexpr size_t longest = 1024;
+  for (size_t at = 0; at < std::min(sample.size(), longest); at += cache_line) {
+    __builtin_prefetch(&sample[at]);
+  }
+}
+
 /// Checks the arguments of `gather`, and returns the number of elements in one sample.
 int64_t check_gather(Dataset const &data, size_t field, std::span<int64_t const> samples,
                      DType dtype, std::span<std::byte> out) {
@@ -72,8 +82,13 @@ public:
               std::span<std::byte> out) const override {
     int64_t const width = check_gather(*this, field, samples, dtype, out);
     Column const &column = columns_[field];
+    int64_t const stride = io::byte_count({width}, column.array.type);
     std::byte *next = out.data();
-    for (int64_t const sample : samples) {
+    for (size_t i = 0; i < samples.size(); ++i) {
+      int64_t const sample = samples[i];
+      if (i + 1 < samples.size()) {
+        prefetch(column.array.bytes.span.subspan(samples[i + 1] * stride, stride));
+      }
       try {
         read_sample(column, sample * width, width, dtype, next);
       } catch (Error &error) {

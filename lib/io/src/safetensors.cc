@@ -69,7 +69,7 @@ std::vector<int64_t> counts_at(Header const &entry, char const *key) {
   auto const is_count = [](Header const &item) {
     return item.is_number_unsigned() && std::in_range<int64_t>(item.get<uint64_t>());
   };
-  require(list.is_array() && std::all_of(list.begin(), list.end(), is_count),
+  require(list.is_array() && std::ranges::all_of(list, is_count),
           "'{}' must be a list of integers from 0 to 2^63 - 1", std::string_view{key});
   return list.get<std::vector<int64_t>>();
 }
@@ -132,8 +132,9 @@ std::vector<NamedArrays::const_pointer> in_file_order(NamedArrays const &tensors
   for (auto const &tensor : tensors) {
     order.push_back(&tensor);
   }
-  std::ranges::stable_sort(order, std::greater{},
-                           [](auto const *tensor) { return size_of(tensor->second.shape.dtype); });
+  std::ranges::sort(order, {}, [](auto const *tensor) {
+    return std::pair{-size_of(tensor->second.shape.dtype), std::string_view{tensor->first}};
+  });
   return order;
 }
 
