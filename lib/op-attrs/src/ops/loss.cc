@@ -38,6 +38,7 @@ OpSignature infer(CrossEntropyAttrs const &attrs, Operands inputs) {
           logits, samples, logits.dims, target);
   OpSignature signature = loss_signature(samples, attrs.reduction, 4 * elements(logits.dims));
   signature.couples_samples |= classes == 0;
+  signature.index_limit = logits.dims[classes];
   return signature;
 }
 

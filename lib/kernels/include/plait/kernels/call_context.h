@@ -12,6 +12,8 @@ namespace plait {
 enum class Fault : uint32_t {
   none,
   index_out_of_range, ///< `value` is not in [0, `limit`).
+  non_finite_value,
+  non_finite_gradient,
 };
 
 /// A fault that only the data shows. Kernels never wait for the device, so they cannot throw it:
@@ -21,6 +23,12 @@ struct FaultRecord {
   uint64_t source = 0; ///< The `name_key` of the KernelSetup's name.
   int64_t value = 0;
   int64_t limit = 0;
+
+  constexpr void keep_first(FaultRecord const &next) {
+    if (fault == Fault::none) {
+      *this = next;
+    }
+  }
 };
 
 /// The fault in words, if there is one.
@@ -33,9 +41,12 @@ uint64_t name_key(std::string_view name);
 struct StepValues {
   int64_t step = 0; ///< Steps completed before this one.
   uint64_t seed = 0;
-  float lr_factor = 1;      ///< Multiplies every optimizer's `lr`.
-  float gradient_scale = 1; ///< Multiplies every gradient as an optimizer reads it.
-  FaultRecord fault;        ///< While one is recorded, optimizers change nothing.
+  int64_t skipped_steps = 0; ///< Those of them that updated nothing, which Adam does not count.
+  int64_t first_sample = 0;  ///< Where a micro-batch starts in its batch, for random positions.
+  float lr_factor = 1;       ///< Multiplies every optimizer's `lr`.
+  float gradient_scale = 1;  ///< Multiplies every gradient as an optimizer reads it.
+  float gradient_norm = 0;   ///< Written by `clip_kernel`.
+  FaultRecord fault;         ///< While one is recorded, optimizers change nothing.
 };
 
 struct CallContext {

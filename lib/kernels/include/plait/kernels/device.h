@@ -41,6 +41,8 @@ public:
 
   DeviceId id() const;
   int threads() const;
+  /// All the memory that the device has.
+  int64_t memory_bytes() const;
   Stream stream() const { return {id()}; }
 
   /// The allocator to use for this device's memory if the caller has none of their own.

@@ -23,4 +23,14 @@ struct UpdateTensors {
 void update_kernel(Device const &device, CallContext const &context,
                    OptimizerAttrs const &optimizer, std::span<UpdateTensors const> weights);
 
+/// Queues clipping by global norm, without touching the gradients: it stores the norm of all of
+/// them, times `gradient_scale`, as `gradient_norm`, and lowers `gradient_scale` so that the
+/// optimizers see at most `max_norm`. A norm that is not finite is a fault.
+void clip_kernel(Device const &device, CallContext const &context,
+                 std::span<ConstTensorView const> gradients, double max_norm);
+
+/// Queues recording a fault from `source` if the floating tensor holds a NaN or an infinity.
+void check_finite_kernel(Device const &device, CallContext const &context, ConstTensorView tensor,
+                         uint64_t source);
+
 } // namespace plait

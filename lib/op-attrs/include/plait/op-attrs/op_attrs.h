@@ -5,6 +5,7 @@
 #include "plait/op-attrs/ops/activation.h"
 #include "plait/op-attrs/ops/batch_norm.h"
 #include "plait/op-attrs/ops/binary.h"
+#include "plait/op-attrs/ops/cast.h"
 #include "plait/op-attrs/ops/conv2d.h"
 #include "plait/op-attrs/ops/linear.h"
 #include "plait/op-attrs/ops/loss.h"
@@ -22,6 +23,7 @@ using OpAttrs = std::variant<
     AvgPool2dAttrs,
     BatchNormAttrs,
     BinaryAttrs,
+    CastAttrs,
     Conv2dAttrs,
     CrossEntropyAttrs,
     FlattenAttrs,

@@ -27,6 +27,8 @@ struct OpInfo {
   bool is_view = false;
   /// Whether the data may be of any dtype, not only a floating one.
   bool any_dtype = false;
+  /// Its work is matrix products, so mixed precision runs it in the narrow dtype.
+  bool is_product = false;
 };
 
 struct Operand {
@@ -52,6 +54,7 @@ struct OpSignature {
   double flops = 0;             ///< Of the forward call; a multiply-add counts as two.
   std::optional<double> bytes;  ///< Moved by the forward call, if that is not each operand once.
   bool couples_samples = false; ///< Whether results mix positions along the first dimension.
+  std::optional<int64_t> index_limit; ///< What the values of an integer input must stay below.
 };
 
 } // namespace plait

@@ -17,7 +17,8 @@ struct Conv2dAttrs {
   static constexpr std::string_view name = "conv2d";
   static constexpr OpInfo info{
       .summary = "Convolution of [N, C, H, W]; weight is [out, C / groups, height, width].",
-      .order = OrderPreference::channels_last};
+      .order = OrderPreference::channels_last,
+      .is_product = true};
   static constexpr auto fields() {
     using A = Conv2dAttrs;
     return std::tuple{required_field("out_channels", &A::out_channels),

@@ -11,7 +11,8 @@ struct LinearAttrs {
 
   static constexpr std::string_view name = "linear";
   static constexpr OpInfo info{
-      .summary = "input @ weight^T + bias over the last dimension; weight is [out, in]."};
+      .summary = "input @ weight^T + bias over the last dimension; weight is [out, in].",
+      .is_product = true};
   static constexpr auto fields() {
     using A = LinearAttrs;
     return std::tuple{required_field("out_features", &A::out_features), field("bias", &A::bias),

@@ -1,0 +1,18 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc)
+if(NOT PLAIT_CPU)
+  list(FILTER sources EXCLUDE REGEX /src/cpu/)
+endif()
+
+plait_add_library(kernels ${sources})
+target_link_libraries(plait-kernels PUBLIC plait::op-attrs)
+target_compile_definitions(plait-kernels PRIVATE PLAIT_CPU=$<BOOL:${PLAIT_CPU}>)
+
+find_path(DLPack_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
+target_include_directories(plait-kernels SYSTEM PRIVATE ${DLPack_INCLUDE_DIR})
+
+if(PLAIT_CPU)
+  find_package(OpenMP REQUIRED COMPONENTS CXX)
+  find_package(hwy REQUIRED)
+  find_package(OneDNN REQUIRED)
+  target_link_libraries(plait-kernels PRIVATE OpenMP::OpenMP_CXX hwy::hwy OneDNN::OneDNN)
+endif()

@@ -1,0 +1,60 @@
+#pragma once
+
+#include "plait/kernels/initialize.h"
+#include "plait/kernels/kernel.h"
+#include "plait/kernels/update.h"
+
+namespace plait {
+
+/// One operator on one device. Its views have been checked, have the formats it asked for, and
+/// hold at least one output element. It takes sizes from the views, since they may be shorter than
+/// the setup's.
+class Kernel {
+public:
+  explicit Kernel(KernelSetup const &setup);
+  Kernel(Kernel const &) = delete;
+  Kernel &operator=(Kernel const &) = delete;
+  virtual ~Kernel();
+
+  virtual void forward(CallContext const &context, ForwardTensors const &tensors) const = 0;
+  virtual void backward(CallContext const &context, BackwardTensors const &tensors) const = 0;
+
+  /// Starts out as nothing; the constructor adds to it.
+  KernelNeeds needs;
+};
+
+/// What a kind of device provides. The public functions check their arguments, then come here.
+class Backend {
+public:
+  Backend() = default;
+  Backend(Backend const &) = delete;
+  Backend &operator=(Backend const &) = delete;
+  virtual ~Backend() = default;
+
+  virtual DeviceId id() const = 0;
+  virtual int threads() const = 0;
+  virtual int64_t memory_bytes() const = 0;
+  virtual Allocator allocator() const = 0;
+  virtual void synchronize(Stream stream) const = 0;
+
+  /// `setup` comes in the operator's preferred order. A kernel that wants another order, dtype or
+  /// gradient mode for an operand changes it there, and is then staged (see dispatch/staging.h).
+  virtual std::unique_ptr<Kernel> make_kernel(OpAttrs const &attrs, KernelSetup &setup) const = 0;
+
+  virtual void copy(Stream stream, ConstTensorView const &from, TensorView const &to,
+                    GradientMode mode) const = 0;
+  virtual void fill(Stream stream, TensorView const &tensor, double value) const = 0;
+  virtual void initialize(Stream stream, BasicInitializer const &initializer, uint64_t key,
+                          TensorView const &tensor, Piece const &piece) const = 0;
+  virtual void update(CallContext const &context, OptimizerAttrs const &optimizer,
+                      std::span<UpdateTensors const> weights) const = 0;
+  virtual void clip(CallContext const &context, std::span<ConstTensorView const> gradients,
+                    double max_norm) const = 0;
+  virtual void check_finite(CallContext const &context, ConstTensorView const &tensor,
+                            uint64_t source) const = 0;
+};
+
+/// Defined only if the CPU back end is built. 0 threads is OpenMP's default.
+std::shared_ptr<Backend const> make_cpu_backend(int threads);
+
+} // namespace plait

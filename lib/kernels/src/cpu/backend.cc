@@ -1,0 +1,72 @@
+#include "backend.h"
+
+#include <omp.h>
+#include <unistd.h>
+
+#include "cpu/copy.h"
+#include "cpu/health.h"
+#include "cpu/initialize.h"
+#include "cpu/ops.h"
+#include "cpu/update.h"
+
+namespace plait {
+namespace {
+
+class CpuBackend final : public Backend {
+public:
+  explicit CpuBackend(int threads) : threads_(threads) {}
+
+  DeviceId id() const override { return {}; }
+  int threads() const override { return threads_.count(); }
+  int64_t memory_bytes() const override { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
+  Allocator allocator() const override { return Allocator::host(); }
+  void synchronize(Stream) const override {}
+
+  std::unique_ptr<Kernel> make_kernel(OpAttrs const &attrs, KernelSetup &setup) const override {
+    return std::visit([&](auto const &op) { return cpu::make_kernel(op, threads_, setup); }, attrs);
+  }
+
+  void copy(Stream, ConstTensorView const &from, TensorView const &to,
+            GradientMode mode) const override {
+    cpu::copy(threads_, from, to, mode);
+  }
+
+  void fill(Stream, TensorView const &tensor, double value) const override {
+    cpu::fill(threads_, tensor, value);
+  }
+
+  void initialize(Stream, BasicInitializer const &initializer, uint64_t key,
+                  TensorView const &tensor, Piece const &piece) const override {
+    cpu::initialize(threads_, initializer, key, tensor, piece);
+  }
+
+  void update(CallContext const &context, OptimizerAttrs const &optimizer,
+              std::span<UpdateTensors const> weights) const override {
+    if (context.values->fault.fault == Fault::none) {
+      cpu::update(threads_, *context.values, optimizer, weights);
+    }
+  }
+
+  void clip(CallContext const &context, std::span<ConstTensorView const> gradients,
+            double max_norm) const override {
+    cpu::clip(threads_, *context.values, gradients, max_norm);
+  }
+
+  void check_finite(CallContext const &context, ConstTensorView const &tensor,
+                    uint64_t source) const override {
+    cpu::check_finite(threads_, *context.values, tensor, source);
+  }
+
+private:
+  cpu::Threads threads_;
+};
+
+} // namespace
+
+std::shared_ptr<Backend const> make_cpu_backend(int threads) {
+  // Above the limit, oneDNN silently leaves part of its output unwritten.
+  return std::make_shared<CpuBackend>(
+      std::min(threads > 0 ? threads : omp_get_max_threads(), omp_get_thread_limit()));
+}
+
+} // namespace plait

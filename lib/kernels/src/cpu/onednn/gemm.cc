@@ -1,0 +1,144 @@
+#include "cpu/onednn/gemm.h"
+
+#include "cpu/copy.h"
+#include "cpu/onednn/primitive.h"
+#include "dispatch/recent.h"
+
+namespace plait::cpu {
+namespace {
+
+struct Plan {
+  GemmProblem problem;
+  int threads;
+  onednn::Primitive primitive;
+};
+
+/// The fastest implementation whose scratch fits.
+onednn::Primitive make_primitive(GemmProblem const &p, size_t scratch_limit) {
+  auto const matrix = [](int64_t rows, int64_t columns, MatrixStrides strides, DType dtype) {
+    return onednn::Layout{{rows, columns}, onednn::data_type(dtype), {strides.row, strides.column}};
+  };
+  auto description = onednn::describe<dnnl::matmul>(
+      onednn::attributes(p.adds), matrix(p.m, p.k, p.a, p.input), matrix(p.k, p.n, p.b, p.input),
+      p.has_bias ? matrix(1, p.n, {p.n, 1}, DType::float32) : onednn::Layout{},
+      matrix(p.m, p.n, {p.c_row, 1}, p.output));
+  while (description.scratchpad_desc().get_size() > scratch_limit) {
+    if (!description.next_impl()) {
+      throw Unsupported("no matrix product of these sizes fits the workspace");
+    }
+  }
+  return {description, {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST, DNNL_ARG_BIAS}};
+}
+
+/// Where a block starts in A, B and C, and in the bias.
+struct Origin {
+  int64_t m = 0;
+  int64_t n = 0;
+  int64_t k = 0;
+};
+
+/// Calls `body(block, origin)` for blocks that make up the product. oneDNN's kernels have 32-bit
+/// offsets, so no block has a matrix that spans 2 GiB.
+template <class Body>
+void for_blocks(GemmProblem const &p, Origin origin, Body const &body) {
+  auto const too_long = [](int64_t size, int64_t stride, DType dtype) {
+    return size > 1 && size * stride * size_of(dtype) > INT32_MAX;
+  };
+  GemmProblem first = p;
+  GemmProblem second = p;
+  Origin middle = origin;
+  auto const halve = [&](int64_t GemmProblem::*size, int64_t Origin::*start) {
+    first.*size = p.*size / 2;
+    second.*size -= first.*size;
+    middle.*start += first.*size;
+  };
+  if (too_long(p.m, p.a.row, p.input) || too_long(p.m, p.c_row, p.output)) {
+    halve(&GemmProblem::m, &Origin::m);
+  } else if (too_long(p.n, p.b.column, p.input) || too_long(p.n, 1, p.output)) {
+    halve(&GemmProblem::n, &Origin::n);
+  } else if (too_long(p.k, std::max(p.a.column, p.b.row), p.input)) {
+    halve(&GemmProblem::k, &Origin::k);
+    second.has_bias = false;
+    second.adds = true;
+  } else {
+    body(p, origin);
+    return;
+  }
+  for_blocks(first, origin, body);
+  for_blocks(second, middle, body);
+}
+
+bool is_empty(GemmProblem const &p) {
+  return p.m == 0 || p.n == 0 || p.k == 0;
+}
+
+/// A sum of no products is 0, which leaves the bias.
+void write_empty_product(Threads threads, GemmProblem const &p, GemmData const &data) {
+  float const nothing = 0;
+  copy(threads, {p.m, p.n},
+       {p.has_bias ? data.bias : &nothing, DType::float32, {0, p.has_bias ? 1 : 0}},
+       {data.c, p.output, {p.c_row, 1}},
+       p.adds ? GradientMode::accumulate : GradientMode::overwrite);
+}
+
+template <class Void>
+Void *advanced(Void *data, int64_t elements, DType dtype) {
+  using Byte = std::conditional_t<std::is_const_v<Void>, std::byte const, std::byte>;
+  return static_cast<Byte *>(data) + elements * size_of(dtype);
+}
+
+} // namespace
+
+class Gemm::Plans {
+public:
+  std::shared_ptr<Plan const> find(GemmProblem const &problem, int threads,
+                                   size_t scratch_limit) const {
+    return recent_.find(
+        [&](Plan const &plan) { return plan.problem == problem && plan.threads == threads; },
+        [&] { return Plan{problem, threads, make_primitive(problem, scratch_limit)}; });
+  }
+
+private:
+  Recent<Plan> recent_;
+};
+
+Gemm::Gemm(Threads threads, GemmProblem const &largest, bool may_shrink)
+    : threads_(threads), plans_(std::make_unique<Plans>()) {
+  if (is_empty(largest)) {
+    return;
+  }
+  onednn::guarded([&] {
+    onednn::ThreadScope const scope{threads};
+    for_blocks(largest, {}, [&](GemmProblem const &block, Origin) {
+      size_t const bytes = plans_->find(block, scope.count(), SIZE_MAX)->primitive.scratch_bytes();
+      scratch_bytes_ = std::max(scratch_bytes_, bytes);
+    });
+  });
+  if (may_shrink) {
+    scratch_bytes_ = onednn::with_headroom(scratch_bytes_, threads);
+  }
+}
+
+Gemm::Gemm(Gemm &&) noexcept = default;
+Gemm &Gemm::operator=(Gemm &&) noexcept = default;
+Gemm::~Gemm() = default;
+
+void Gemm::operator()(GemmProblem const &problem, GemmData const &data, std::byte *scratch) const {
+  if (is_empty(problem)) {
+    write_empty_product(threads_, problem, data);
+    return;
+  }
+  onednn::guarded([&] {
+    onednn::ThreadScope const scope{threads_};
+    for_blocks(problem, {}, [&](GemmProblem const &p, Origin at) {
+      plans_->find(p, scope.count(), scratch_bytes_)
+          ->primitive.run(scratch,
+                          {advanced(data.a, at.m * p.a.row + at.k * p.a.column, p.input),
+                           advanced(data.b, at.k * p.b.row + at.n * p.b.column, p.input),
+                           advanced(data.c, at.m * p.c_row + at.n, p.output),
+                           p.has_bias ? advanced(data.bias, at.n, DType::float32) : nullptr});
+    });
+  });
+}
+
+} // namespace plait::cpu

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "cpu/threads.h"
+#include "plait/op-attrs/dtype.h"
+
+namespace plait::cpu {
+
+/// Elements between neighbours in a column and in a row of a matrix; one of the two is 1.
+struct MatrixStrides {
+  int64_t row;
+  int64_t column;
+
+  static MatrixStrides row_major(int64_t width) { return {width, 1}; }
+  MatrixStrides transposed() const { return {column, row}; }
+  bool operator==(MatrixStrides const &) const = default;
+};
+
+/// C[m, n] = A[m, k] B[k, n], plus a float32 bias[n] on each row, plus the old C.
+struct GemmProblem {
+  int64_t m;
+  int64_t n;
+  int64_t k;
+  MatrixStrides a;
+  MatrixStrides b;
+  int64_t c_row;
+  DType input;  ///< Of A and B; see `product_dtype`.
+  DType output; ///< The same, or float32.
+  bool has_bias = false;
+  bool adds = false;
+
+  bool operator==(GemmProblem const &) const = default;
+};
+
+struct GemmData {
+  void const *a;
+  void const *b;
+  void *c;
+  void const *bias = nullptr;
+};
+
+/// Matrix products through oneDNN, for one problem and for smaller ones like it.
+class Gemm {
+public:
+  /// `may_shrink` says whether smaller problems will come.
+  Gemm(Threads threads, GemmProblem const &largest, bool may_shrink);
+  Gemm(Gemm &&) noexcept;
+  Gemm &operator=(Gemm &&) noexcept;
+  ~Gemm();
+
+  int64_t scratch_bytes() const { return static_cast<int64_t>(scratch_bytes_); }
+
+  /// Inside a parallel region it runs on the calling thread.
+  void operator()(GemmProblem const &problem, GemmData const &data, std::byte *scratch) const;
+
+private:
+  class Plans;
+
+  Threads threads_;
+  size_t scratch_bytes_ = 0;
+  std::unique_ptr<Plans> plans_;
+};
+
+} // namespace plait::cpu

@@ -1,0 +1,86 @@
+#include "cpu/ops.h"
+
+#define PLAIT_SIMD_FILE "cpu/ops/unary.cc"
+#include "cpu/simd/targets.h"
+
+#include "cpu/simd/elementwise-inl.h"
+#include "cpu/simd/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace plait::cpu::HWY_NAMESPACE {
+namespace {
+
+struct Exp {
+  static constexpr bool reads_output = true;
+  HWY_INLINE static Vec value(Vec x) { return exp(x); }
+  HWY_INLINE static Vec gradient(Vec y, Vec dy) { return dy * y; }
+};
+
+struct Log {
+  static constexpr bool reads_output = false;
+  HWY_INLINE static Vec value(Vec x) { return log(x); }
+  HWY_INLINE static Vec gradient(Vec x, Vec dy) { return dy / x; }
+};
+
+struct Sqrt {
+  static constexpr bool reads_output = true;
+  HWY_INLINE static Vec value(Vec x) { return hn::Sqrt(x); }
+  HWY_INLINE static Vec gradient(Vec y, Vec dy) { return dy / (y + y); }
+};
+
+struct Rsqrt {
+  static constexpr bool reads_output = true;
+  HWY_INLINE static Vec value(Vec x) { return splat(1) / hn::Sqrt(x); }
+  HWY_INLINE static Vec gradient(Vec y, Vec dy) { return splat(-0.5F) * dy * (y * y * y); }
+};
+
+struct Erf {
+  static constexpr bool reads_output = false;
+  HWY_INLINE static Vec value(Vec x) { return erf(x); }
+  HWY_INLINE static Vec gradient(Vec x, Vec dy) {
+    return dy * splat(2 * std::numbers::inv_sqrtpi_v<float>) * exp(hn::Neg(x * x));
+  }
+};
+
+struct Abs {
+  static constexpr bool reads_output = false;
+  HWY_INLINE static Vec value(Vec x) { return hn::Abs(x); }
+  HWY_INLINE static Vec gradient(Vec x, Vec dy) {
+    return dy * select(x > zero(), splat(1), select(x < zero(), splat(-1), zero()));
+  }
+};
+
+struct Neg {
+  static constexpr bool reads_output = true;
+  HWY_INLINE static Vec value(Vec x) { return hn::Neg(x); }
+  HWY_INLINE static Vec gradient(Vec, Vec dy) { return hn::Neg(dy); }
+};
+
+KernelPtr make(UnaryAttrs const &attrs, Threads threads, KernelSetup &setup) {
+  switch (attrs.op) {
+    case UnaryOp::exp: return make_elementwise(Exp{}, threads, setup);
+    case UnaryOp::log: return make_elementwise(Log{}, threads, setup);
+    case UnaryOp::sqrt: return make_elementwise(Sqrt{}, threads, setup);
+    case UnaryOp::rsqrt: return make_elementwise(Rsqrt{}, threads, setup);
+    case UnaryOp::erf: return make_elementwise(Erf{}, threads, setup);
+    case UnaryOp::abs: return make_elementwise(Abs{}, threads, setup);
+    case UnaryOp::neg: break;
+  }
+  return make_elementwise(Neg{}, threads, setup);
+}
+
+} // namespace
+} // namespace plait::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace plait::cpu {
+
+HWY_EXPORT(make);
+
+KernelPtr make_kernel(UnaryAttrs const &attrs, Threads threads, KernelSetup &setup) {
+  return HWY_DYNAMIC_DISPATCH(make)(attrs, threads, setup);
+}
+
+} // namespace plait::cpu
+#endif

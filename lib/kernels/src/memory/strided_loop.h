@@ -1,0 +1,71 @@
+#pragma once
+
+#include <algorithm>
+
+#include "plait/kernels/dim_order.h"
+
+namespace plait {
+
+/// Walks several strided tensors of the same sizes together. Dimensions that are contiguous in all
+/// of them are merged, so the innermost runs are as long as they can be.
+class StridedLoop {
+public:
+  static constexpr size_t max_operands = 4;
+  using Offsets = std::array<int64_t, max_operands>;
+
+  /// Visits `dims` in `order`. A stride of 0 repeats an operand along that dimension.
+  StridedLoop(Dims const &dims, DimOrder order, std::initializer_list<Dims> strides);
+
+  int64_t size() const { return size_; }
+
+  /// Each operand's stride within a run.
+  Offsets const &inner_strides() const { return levels_[0].strides; }
+
+  /// Calls `body(offsets, count)` for each run among positions `begin` to `end` of the walk.
+  template <class Body>
+  void for_runs(int64_t begin, int64_t end, Body const &body) const {
+    std::array<int64_t, max_rank> index{};
+    Offsets offsets{};
+    int64_t rest = begin;
+    for (int level = 0; level < depth_ && rest > 0; ++level) {
+      advance(level, rest % levels_[level].size, index, offsets);
+      rest /= levels_[level].size;
+    }
+    while (begin < end) {
+      int64_t const count = std::min(levels_[0].size - index[0], end - begin);
+      body(offsets, count);
+      begin += count;
+      advance(0, count, index, offsets);
+      for (int level = 0; level + 1 < depth_ && index[level] == levels_[level].size; ++level) {
+        advance(level, -index[level], index, offsets);
+        advance(level + 1, 1, index, offsets);
+      }
+    }
+  }
+
+private:
+  struct Level {
+    int64_t size = 1;
+    Offsets strides{};
+  };
+
+  void advance(int level, int64_t steps, std::array<int64_t, max_rank> &index,
+               Offsets &offsets) const {
+    index[level] += steps;
+    for (size_t operand = 0; operand < max_operands; ++operand) {
+      offsets[operand] += steps * levels_[level].strides[operand];
+    }
+  }
+
+  std::array<Level, max_rank> levels_; // Innermost first.
+  int depth_ = 0;
+  int64_t size_ = 1;
+};
+
+/// The strides with which a dense tensor is read when it is broadcast to `rank` dimensions.
+Dims broadcast_strides(Dims const &dims, DimOrder order, int rank);
+
+/// What `order`, of `rank` dimensions, makes of a tensor that has only the last `trailing` of them.
+DimOrder trailing_order(DimOrder order, int rank, int trailing);
+
+} // namespace plait

@@ -1,0 +1,57 @@
+#include "plait/kernels/tensor.h"
+
+#include "backend.h"
+#include "dispatch/argument_checks.h"
+#include "plait/op-attrs/format.h"
+
+namespace plait {
+namespace {
+
+void transfer(Device const &device, Stream stream, ConstTensorView const &from,
+              TensorView const &to, GradientMode mode) {
+  check_stream(stream, device.id());
+  check_memory("the source", from, device.id());
+  check_memory("the destination", to, device.id());
+  require(from.dims() == to.dims(), "the source is {} but the destination is {}", from.dims(),
+          to.dims());
+  if (to.size() > 0) {
+    device.backend().copy(stream, from, to, mode);
+  }
+}
+
+} // namespace
+
+void detail::check_host_elements(TensorShape const &shape, DeviceId device, DType wanted) {
+  require(shape.dtype == wanted, "a tensor of {} cannot be read as {}", shape, wanted);
+  if (device.kind != DeviceKind::cpu) {
+    fail("a tensor on {} cannot be read by the host", to_string(device));
+  }
+}
+
+Tensor::Tensor(Allocator const &allocator, TensorShape const &shape, DimOrder order)
+    : buffer_(allocator.allocate(static_cast<size_t>(byte_count(shape)))),
+      view_{buffer_.data(), shape, order, allocator.device()} {
+  check_memory("the tensor", view_, view_.device);
+}
+
+void copy_tensor(Device const &device, Stream stream, ConstTensorView from, TensorView to) {
+  in_context("copy_tensor", [&] { transfer(device, stream, from, to, GradientMode::overwrite); });
+}
+
+void add_tensor(Device const &device, Stream stream, ConstTensorView from, TensorView to) {
+  in_context("add_tensor", [&] {
+    require(is_floating(from.dtype()) && is_floating(to.dtype()),
+            "both tensors must be floating, got {} and {}", from.dtype(), to.dtype());
+    transfer(device, stream, from, to, GradientMode::accumulate);
+  });
+}
+
+void fill_tensor(Device const &device, Stream stream, TensorView tensor, double value) {
+  check_stream(stream, device.id());
+  check_memory("the tensor to fill", tensor, device.id());
+  if (tensor.size() > 0) {
+    device.backend().fill(stream, tensor, value);
+  }
+}
+
+} // namespace plait
