@@ -73,6 +73,11 @@ TEST_CASE("floating values become integers by truncation, saturating") {
   CHECK(element_cast<Float16>(int64_t{2049}).bits == 0x6800);
 }
 
+TEST_CASE("integers wrap around in a narrower type, as in PyTorch") {
+  CHECK(element_cast<uint8_t>(int32_t{-8}) == 248);
+  CHECK(element_cast<int32_t>((int64_t{1} << 32) + 5) == 5);
+}
+
 TEST_CASE("each dtype has one element type of its size") {
   for (size_t i = 0; i < names_of(DType{}).size(); ++i) {
     auto const dtype = static_cast<DType>(i);

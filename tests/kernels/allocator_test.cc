@@ -1,0 +1,81 @@
+#include <algorithm>
+#include <vector>
+
+#include "plait/kernels/tensor.h"
+#include "support/errors.h"
+
+namespace plait::test {
+namespace {
+
+/// Hands out one block, or whatever else `answer` is.
+struct FixedAllocator final : IAllocator {
+  DeviceId device() const override { return {}; }
+
+  void *allocate(size_t, size_t, Stream stream) override {
+    streams.push_back(stream.handle);
+    return answer;
+  }
+
+  void deallocate(void *data, size_t bytes, size_t, Stream stream) noexcept override {
+    streams.push_back(stream.handle);
+    returned += data == answer ? bytes : 0;
+  }
+
+  alignas(buffer_alignment) std::array<std::byte, buffer_alignment> block{};
+  void *answer = block.data();
+  std::vector<void *> streams;
+  size_t returned = 0;
+};
+
+TEST_CASE("host memory is aligned and whole") {
+  for (size_t const bytes : {1, 1000, 5 << 20}) {
+    Buffer const buffer = Allocator::host().allocate(bytes);
+    CHECK(buffer.size() == bytes);
+    CHECK(reinterpret_cast<uintptr_t>(buffer.data()) % buffer_alignment == 0);
+    std::ranges::fill(buffer.bytes(), std::byte{1});
+  }
+}
+
+TEST_CASE("a buffer goes back to its allocator once, on its stream") {
+  auto const fixed = std::make_shared<FixedAllocator>();
+  int queue = 0;
+  {
+    Buffer first = Allocator{fixed}.allocate(100, {.handle = &queue});
+    Buffer const second = std::move(first);
+    CHECK(second.data() == fixed->block.data());
+    CHECK(fixed->returned == 0);
+    CHECK(Allocator{fixed}.allocate(0).size() == 0);
+  }
+  CHECK(fixed->returned == 100);
+  CHECK(fixed->streams == std::vector<void *>{&queue, &queue});
+}
+
+TEST_CASE("a refusal to allocate is an OutOfMemory that gives the amount") {
+  auto const fixed = std::make_shared<FixedAllocator>();
+  fixed->answer = nullptr;
+  check_error<OutOfMemory>([&] { Allocator{fixed}.allocate(3 << 20); }, "3.0 MiB", "cpu");
+  check_error<OutOfMemory>([] { Allocator::host().allocate(SIZE_MAX); }, "cpu");
+  check_error([] { return Allocator{nullptr}; }, "null");
+}
+
+TEST_CASE("TrackingAllocator counts calls, bytes and their peak") {
+  auto const tracking = std::make_shared<TrackingAllocator>(Allocator::host());
+  Allocator const allocator{tracking};
+  Tensor const kept{allocator, {{5, 5}}};
+  allocator.allocate(1000);
+  Buffer const small = allocator.allocate(10);
+  CHECK(tracking->allocations() == 3);
+  CHECK(tracking->bytes_in_use() == 110);
+  CHECK(tracking->peak_bytes() == 1100);
+}
+
+TEST_CASE("TrackingAllocator does not count what was refused") {
+  auto const fixed = std::make_shared<FixedAllocator>();
+  fixed->answer = nullptr;
+  auto const tracking = std::make_shared<TrackingAllocator>(Allocator{fixed});
+  CHECK_THROWS_AS(Allocator{tracking}.allocate(8), OutOfMemory);
+  CHECK(tracking->peak_bytes() == 0);
+}
+
+} // namespace
+} // namespace plait::test

@@ -1,0 +1,43 @@
+#include <cmath>
+
+#include "kernels/harness/op_table.h"
+
+namespace plait::test {
+
+double evaluate(UnaryOp op, double x) {
+  switch (op) {
+    case UnaryOp::exp: return std::exp(x);
+    case UnaryOp::log: return std::log(x);
+    case UnaryOp::sqrt: return std::sqrt(x);
+    case UnaryOp::rsqrt: return 1 / std::sqrt(x);
+    case UnaryOp::erf: return std::erf(x);
+    case UnaryOp::abs: return std::abs(x);
+    case UnaryOp::neg: break;
+  }
+  return -x;
+}
+
+namespace {
+
+Cases cases() {
+  Cases all;
+  for (UnaryOp const op : every<UnaryOp>()) {
+    double const low = std::isnan(evaluate(op, -1)) ? 0.1 : -2;
+    for (TensorShape const &shape : elementwise_shapes()) {
+      all.push_back({UnaryAttrs{op}, {shape}, {{"input", low, 2}}});
+    }
+  }
+  return all;
+}
+
+void reference(UnaryAttrs const &attrs, ReferenceCall const &call) {
+  for (int64_t i = 0; i < call.inputs[0].size(); ++i) {
+    call.outputs[0][i] = evaluate(attrs.op, call.inputs[0][i]);
+  }
+}
+
+OpTests const tests{cases, reference};
+
+} // namespace
+
+} // namespace plait::test

@@ -1,0 +1,170 @@
+#include "kernels/harness/call.h"
+#include "support/errors.h"
+
+namespace plait::test {
+namespace {
+
+Device const cpu = Device::cpu(1);
+
+/// It has weights, saved tensors and, being float16, a workspace.
+Problem const linear =
+    make_problem({LinearAttrs{5, true, Activation::gelu}, {floats(4, 7)}}, DType::float16);
+
+KernelSetup setup_of(Problem const &problem) {
+  return make_setup(problem.attrs, problem.input_shapes, problem.mode);
+}
+
+void check_setup_refused(void (*spoil)(KernelSetup &), auto const &...parts) {
+  KernelSetup setup = setup_of(linear);
+  spoil(setup);
+  check_error([&] { init_kernel(cpu, linear.attrs, setup); }, "linear", parts...);
+}
+
+/// Also checks that the refused call wrote nothing.
+void check_refused(Problem const &problem, KernelSetup const &setup,
+                   void (KernelCall::*pass)() const, void (*spoil)(KernelCall &),
+                   auto const &...parts) {
+  using enum KernelCall::Role;
+  PerDeviceState const state = init_kernel(cpu, problem.attrs, setup);
+  KernelCall call{cpu, state, problem};
+  Bytes const before = call.bytes({buffer, output, gradient});
+  spoil(call);
+  check_error<InvalidArgument>([&] { (call.*pass)(); }, name_of(problem.attrs), parts...);
+  CHECK((call.bytes({buffer, output, gradient}) == before));
+}
+
+void check_forward_refused(void (*spoil)(KernelCall &), auto const &...parts) {
+  check_refused(linear, setup_of(linear), &KernelCall::forward, spoil, parts...);
+}
+
+void check_backward_refused(void (*spoil)(KernelCall &), auto const &...parts) {
+  check_refused(linear, setup_of(linear), &KernelCall::backward, spoil, parts...);
+}
+
+TEST_CASE("a setup that does not fit the operator is refused") {
+  using S = KernelSetup;
+  check_setup_refused([](S &s) { s.inputs.clear(); }, "0 inputs");
+  check_setup_refused([](S &s) { s.weights.pop_back(); }, "weight", "2", "1");
+  check_setup_refused([](S &s) { s.outputs.clear(); }, "output");
+  check_setup_refused([](S &s) { s.buffers = s.outputs; }, "buffer");
+  check_setup_refused([](S &s) { s.weights[0].shape.dims = {7, 5}; }, "weight", "[7, 5]", "[5, 7]");
+  check_setup_refused([](S &s) { s.weights[1].shape.dtype = DType::int32; }, "bias", "int32");
+  check_setup_refused([](S &s) { s.outputs[0].shape.dtype = DType::float32; }, "output", "float32");
+  check_setup_refused([](S &s) { s.inputs[0].order = DimOrder::channels_last(4); }, "input",
+                      "order");
+  check_setup_refused([](S &s) { s.inputs[0].gradient_dtype = DType::int64; }, "input", "int64");
+  check_setup_refused([](S &s) { s.inputs[0].variable_dims[2] = true; }, "input");
+  check_error([] { Device::cpu(-1); }, "threads", "-1");
+}
+
+TEST_CASE("class ids have no gradient") {
+  Problem const problem = make_problem({CrossEntropyAttrs{}, {floats(4, 3), {{4}, DType::int64}}});
+  KernelSetup setup = setup_of(problem);
+  CHECK(!setup.inputs[1].gradient.has_value());
+  setup.inputs[1].gradient = GradientMode::overwrite;
+  check_error([&] { init_kernel(cpu, problem.attrs, setup); }, "target", "gradient");
+}
+
+TEST_CASE("forward refuses a wrong view by name") {
+  using C = KernelCall;
+  check_forward_refused([](C &c) { c.inputs.clear(); }, "input", "1", "0");
+  check_forward_refused([](C &c) { c.weights.pop_back(); }, "weight", "2", "1");
+  check_forward_refused([](C &c) { c.buffers = c.outputs; }, "buffer");
+  check_forward_refused([](C &c) { c.outputs.clear(); }, "output");
+  check_forward_refused([](C &c) { c.saved.clear(); }, "saved");
+  check_forward_refused([](C &c) { c.inputs[0].shape.dims[0] = 3; }, "input", "[3, 7]", "[4, 7]");
+  check_forward_refused([](C &c) { c.inputs[0].shape.dims = {28}; }, "input", "[28]");
+  check_forward_refused([](C &c) { c.inputs[0].shape.dtype = DType::bfloat16; }, "input",
+                        "bfloat16");
+  check_forward_refused([](C &c) { c.weights[0].order = DimOrder{{1, 0}}; }, "weight", "[1, 0]");
+  check_forward_refused([](C &c) { c.weights[1].device = {DeviceKind::cuda, 1}; }, "bias",
+                        "cuda:1");
+  check_forward_refused([](C &c) { c.weights[1].data = nullptr; }, "bias", "data");
+  check_forward_refused([](C &c) { c.outputs[0].shape.dims[1] = 6; }, "output", "[4, 6]");
+  check_forward_refused([](C &c) { c.saved[0].shape.dims[0] -= 1; }, "saved");
+  check_forward_refused(
+      [](C &c) { c.outputs[0].data = static_cast<char *>(c.outputs[0].data) + 1; }, "output",
+      "aligned");
+}
+
+TEST_CASE("backward refuses a wrong view by name") {
+  using C = KernelCall;
+  check_backward_refused([](C &c) { c.output_gradients.clear(); }, "gradient");
+  check_backward_refused([](C &c) { c.input_gradients.clear(); }, "gradient");
+  check_backward_refused([](C &c) { c.weight_gradients.pop_back(); }, "gradient");
+  check_backward_refused([](C &c) { c.backward_inputs[0].data = nullptr; }, "input", "data");
+  check_backward_refused([](C &c) { c.output_gradients[0].shape.dims[0] = 5; }, "gradient",
+                         "output", "[5, 5]");
+  check_backward_refused([](C &c) { c.input_gradients[0].shape.dtype = DType::float32; },
+                         "gradient", "input", "float32");
+  check_backward_refused([](C &c) { c.weight_gradients[1].data = nullptr; }, "gradient", "bias");
+}
+
+TEST_CASE("backward is refused if no gradient was asked for") {
+  Problem const problem =
+      make_problem({UnaryAttrs{}, {floats(3)}}, DType::float32, Mode::inference);
+  check_refused(problem, setup_of(problem), &KernelCall::backward, [](KernelCall &) {}, "gradient");
+}
+
+TEST_CASE("a wrong context is refused") {
+  using C = KernelCall;
+  static auto const shorten = [](std::span<std::byte> &bytes) {
+    bytes = bytes.first(bytes.size() - 1);
+  };
+  static auto const shift = [](std::span<std::byte> &bytes) { bytes = {&bytes[64], bytes.size()}; };
+  check_forward_refused([](C &c) { shorten(c.forward_context.workspace); }, "workspace");
+  check_backward_refused([](C &c) { shorten(c.backward_context.workspace); }, "workspace");
+  check_forward_refused([](C &c) { shift(c.forward_context.workspace); }, "workspace", "aligned");
+  check_forward_refused([](C &c) { c.forward_context.stream.device.kind = DeviceKind::cuda; },
+                        "stream", "cuda:0");
+}
+
+TEST_CASE("a variable batch keeps within its bound, and all views agree on it") {
+  using C = KernelCall;
+  Problem const problem = make_problem({BinaryAttrs{}, {floats(4, 3), floats(4, 3)}});
+  KernelSetup setup = setup_of(problem);
+  setup.inputs[0].variable_dims[0] = setup.inputs[1].variable_dims[0] = true;
+  static auto const resize = [](C &c, int64_t input, int64_t other, int64_t output) {
+    c.inputs[0].shape.dims[0] = input;
+    c.inputs[1].shape.dims[0] = other;
+    c.outputs[0].shape.dims[0] = output;
+  };
+  check_refused(problem, setup, &C::forward, [](C &c) { resize(c, 5, 5, 5); }, "input", "[5, 3]");
+  check_refused(problem, setup, &C::forward, [](C &c) { resize(c, -1, -1, -1); }, "input", "-1");
+  check_refused(problem, setup, &C::forward, [](C &c) { resize(c, 3, 2, 3); }, "other", "[2, 3]");
+  check_refused(problem, setup, &C::forward, [](C &c) { resize(c, 3, 3, 4); }, "output", "[4, 3]");
+}
+
+TEST_CASE("a view cannot be shorter in a dimension that a weight depends on") {
+  KernelSetup setup = setup_of(linear);
+  setup.inputs[0].variable_dims[1] = true;
+  check_refused(
+      linear, setup, &KernelCall::forward, [](KernelCall &c) { c.inputs[0].shape.dims[1] = 6; },
+      "[4, 6]", "weight");
+}
+
+TEST_CASE("a class id out of range is recorded as a fault, and harms nothing") {
+  CHECK(!describe(FaultRecord{}).has_value());
+  for (double const id : {3.0, -1.0, 0x1p32}) {
+    Problem const problem = make_problem({CrossEntropyAttrs{},
+                                          {floats(30000, 3), {{30000}, DType::int64}},
+                                          {{.operand = "target", .given = {0, 2, id, -100, 77}}}});
+    KernelSetup setup = setup_of(problem);
+    setup.name = "loss";
+    Device const device = Device::cpu(3);
+    PerDeviceState const state = init_kernel(device, problem.attrs, setup);
+    KernelCall const call{device, state, problem};
+    call.forward();
+    call.backward();
+    CHECK(call.guards_intact());
+    FaultRecord const fault = call.fault();
+    CHECK(fault.fault == Fault::index_out_of_range);
+    CHECK(fault.source == name_key("loss"));
+    CHECK(fault.value == static_cast<int64_t>(id));
+    CHECK(fault.limit == 3);
+    CHECK(describe(fault).value_or("").find(std::to_string(fault.value)) != std::string::npos);
+  }
+}
+
+} // namespace
+} // namespace plait::test

@@ -1,0 +1,239 @@
+// Expected values are those of PyTorch 2.16 in float32, with ones as the gradient of the output.
+// Where its float32 and float64 disagree about a NaN, they are those of float64.
+
+#include <cmath>
+#include <numbers>
+
+#include <doctest/doctest.h>
+
+#include "kernels/harness/call.h"
+#include "kernels/harness/compare.h"
+#include "kernels/harness/targets.h"
+
+namespace plait::test {
+namespace {
+
+using List = std::vector<double>;
+
+constexpr double nan = std::numeric_limits<double>::quiet_NaN();
+constexpr double inf = std::numeric_limits<double>::infinity();
+constexpr double tiny = 0x1p-140; // subnormal
+constexpr double huge = 0x1p100;
+constexpr double ln2 = std::numbers::ln2;
+
+Array repeated(Dims const &dims, List const &values) {
+  Array array{dims};
+  for (int64_t i = 0; i < array.size(); ++i) {
+    array[i] = values[i % values.size()];
+  }
+  return array;
+}
+
+/// Every list repeats to fill its tensor. `operands` and `gradients` are of the inputs, then the
+/// weights.
+void check_values(OpAttrs const &attrs, std::vector<TensorShape> const &inputs,
+                  std::vector<List> const &operands, List const &output,
+                  std::vector<List> const &gradients, List const &output_gradient = {1}) {
+  INFO(to_string(attrs));
+  Problem problem = make_problem({attrs, inputs});
+  for (size_t i = 0; i < operands.size(); ++i) {
+    problem.operands[i] = repeated(problem.operands[i].dims, operands[i]);
+  }
+  problem.output_gradients[0] = repeated(problem.output_gradients[0].dims, output_gradient);
+  auto const check = [](Array const &actual, List const &expected) {
+    check_close(actual, repeated(actual.dims, expected), 8 * roundoff(DType::float32),
+                smallest_step(DType::float32));
+  };
+  for_each_target([&](Target const &target) {
+    Results const results = run_checked(target.device(1), problem);
+    check(results.outputs[0], output);
+    for (size_t i = 0; i < gradients.size(); ++i) {
+      INFO("the gradient of ", problem.operand(i).name);
+      check(*results.gradients[i], gradients[i]);
+    }
+  });
+}
+
+// clang-format off
+List const specials{nan, inf, -inf, 0, -0.0, tiny, -tiny, 200, -200, huge, -huge};
+
+struct FunctionValues {
+  std::string_view name;
+  List values;
+  List derivatives;
+};
+
+std::vector<FunctionValues> const functions{
+    {"relu",      {nan, inf, 0, 0, 0, tiny, 0, 200, 0, huge, 0},
+                  {1, 1, 0, 0, 0, 1, 0, 1, 0, 1, 0}},
+    {"sigmoid",   {nan, 1, 0, 0.5, 0.5, 0.5, 0.5, 1, 0, 1, 0},
+                  {nan, 0, 0, 0.25, 0.25, 0.25, 0.25, 0, 0, 0, 0}},
+    {"tanh",      {nan, 1, -1, 0, 0, tiny, -tiny, 1, -1, 1, -1},
+                  {nan, 0, 0, 1, 1, 1, 1, 0, 0, 0, 0}},
+    {"gelu",      {nan, inf, nan, 0, 0, tiny / 2, -tiny / 2, 200, 0, huge, 0},
+                  {nan, nan, nan, 0.5, 0.5, 0.5, 0.5, 1, 0, 1, 0}},
+    {"gelu_tanh", {nan, inf, nan, 0, 0, tiny / 2, -tiny / 2, 200, 0, huge, 0},
+                  {nan, nan, nan, 0.5, 0.5, 0.5, 0.5, 1, 0, 1, 0}},
+    {"silu",      {nan, inf, nan, 0, 0, tiny / 2, -tiny / 2, 200, 0, huge, 0},
+                  {nan, nan, nan, 0.5, 0.5, 0.5, 0.5, 1, 0, 1, 0}},
+    {"exp",       {nan, inf, 0, 1, 1, 1, 1, inf, 0, inf, 0},
+                  {nan, inf, 0, 1, 1, 1, 1, inf, 0, inf, 0}},
+    {"log",       {nan, inf, nan, -inf, -inf, -97.040604, nan, 5.2983174, nan, 69.31472, nan},
+                  {nan, 0, 0, inf, -inf, inf, -inf, 0.005, -0.005, 1 / huge, -1 / huge}},
+    {"sqrt",      {nan, inf, nan, 0, 0, 0x1p-70, nan, 14.142136, nan, 0x1p50, nan},
+                  {nan, 0, nan, inf, -inf, 0x1p69, nan, 0.035355341, nan, 0x1p-51, nan}},
+    {"rsqrt",     {nan, 0, nan, inf, -inf, 0x1p70, nan, 0.070710681, nan, 0x1p-50, nan},
+                  {nan, 0, nan, -inf, inf, -inf, nan, -0.00017677671, nan, 0, nan}},
+    {"erf",       {nan, 1, -1, 0, 0, 8.0995051e-43, -8.0995051e-43, 1, -1, 1, -1},
+                  {nan, 0, 0, 1.1283792, 1.1283792, 1.1283792, 1.1283792, 0, 0, 0, 0}},
+    {"abs",       {nan, inf, inf, 0, 0, tiny, tiny, 200, 200, huge, huge},
+                  {0, 1, -1, 0, 0, 1, -1, 1, -1, 1, -1}},
+    {"neg",       {nan, -inf, inf, 0, 0, -tiny, tiny, -200, 200, -huge, huge},
+                  {-1}},
+};
+// clang-format on
+
+TEST_CASE("special values through element-wise functions") {
+  for (FunctionValues const &function : functions) {
+    // Three rows put each value both in a whole vector and in the tail.
+    check_values(make_op(function.name), {floats(3, 11)}, {specials}, function.values,
+                 {function.derivatives});
+  }
+}
+
+TEST_CASE("special values through an activation that is part of another operator") {
+  for (Activation const activation : every<Activation>()) {
+    FunctionValues const &function =
+        *std::ranges::find(functions, name_of(activation), &FunctionValues::name);
+    check_values(LinearAttrs{1, true, activation}, {floats(33, 1)}, {specials, {1}, {0}},
+                 function.values, {function.derivatives});
+    check_values(Conv2dAttrs{.out_channels = 1, .activation = activation}, {floats(3, 1, 1, 11)},
+                 {specials, {1}, {0}}, function.values, {function.derivatives});
+  }
+}
+
+TEST_CASE("relu stops even a gradient that is not finite") {
+  check_values(make_op("relu"), {floats(5, 4)}, {{-1, -1, 1, 1}}, {0, 0, 1, 1}, {{0, 0, nan, inf}},
+               {nan, inf});
+}
+
+TEST_CASE("special values and ties through binary operators") {
+  List const a{nan, 1, inf, inf, 0, 1, 2, -inf, huge};
+  List const b{1, nan, inf, -inf, 0, 0, 2, 2, huge};
+  auto const check = [&](BinaryOp op, List const &output, List const &of_a, List const &of_b) {
+    check_values(BinaryAttrs{op}, {floats(3, 9), floats(3, 9)}, {a, b}, output, {of_a, of_b});
+  };
+  check(BinaryOp::add, {nan, nan, inf, nan, 0, 1, 4, -inf, 2 * huge}, {1}, {1});
+  check(BinaryOp::sub, {nan, nan, nan, inf, 0, 1, 0, -inf, 0}, {1}, {-1});
+  check(BinaryOp::mul, {nan, nan, inf, -inf, 0, 0, 4, -inf, inf}, b, a);
+  check(BinaryOp::div, {nan, nan, nan, nan, nan, inf, 1, -inf, 1},
+        {1, nan, 0, 0, inf, inf, 0.5, 0.5, 1 / huge},
+        {nan, nan, nan, nan, nan, -inf, -0.5, inf, -1 / huge});
+  check(BinaryOp::maximum, {nan, nan, inf, inf, 0, 1, 2, 2, huge},
+        {1, 1, 0.5, 1, 0.5, 1, 0.5, 0, 0.5}, {1, 1, 0.5, 0, 0.5, 0, 0.5, 1, 0.5});
+  check(BinaryOp::minimum, {nan, nan, inf, -inf, 0, 0, 2, -inf, huge},
+        {1, 1, 0.5, 0, 0.5, 0, 0.5, 1, 0.5}, {1, 1, 0.5, 1, 0.5, 1, 0.5, 0, 0.5});
+}
+
+TEST_CASE("special values through softmax and cross-entropy") {
+  struct Row {
+    List logits;
+    List softmax;
+    List logs;
+  };
+  std::vector<Row> const rows{{{nan, 0, 1}, {nan, nan, nan}, {nan, nan, nan}},
+                              {{inf, 0, 1}, {nan, nan, nan}, {nan, nan, nan}},
+                              {{-inf, -inf, -inf}, {nan, nan, nan}, {nan, nan, nan}},
+                              {{-inf, 0, 0}, {0, 0.5, 0.5}, {-inf, -ln2, -ln2}},
+                              {{huge, 0, -huge}, {1, 0, 0}, {0, -huge, -2 * huge}},
+                              {{1000, 1000, -1000}, {0.5, 0.5, 0}, {-ln2, -ln2, -2000.6931}}};
+  for (auto const &[x, p, logs] : rows) {
+    INFO("logits that start with ", x[0]);
+    // With one sample the classes lie side by side; with a last dimension they are strided.
+    for (int const copies : {1, 19}) {
+      auto const each = [&](List const &values) {
+        List all;
+        for (double const value : values) {
+          all.insert(all.end(), copies, value);
+        }
+        return all;
+      };
+      TensorShape const shape = floats(2, 3, copies);
+      check_values(SoftmaxAttrs{SoftmaxOp::softmax, 1}, {shape}, {each(x)}, each(p), {{0 * p[0]}});
+      check_values(SoftmaxAttrs{SoftmaxOp::log_softmax, 1}, {shape}, {each(x)}, each(logs),
+                   {each({1 - 3 * p[0], 1 - 3 * p[1], 1 - 3 * p[2]})});
+      for (int const id : {0, 1}) {
+        List gradient = p;
+        gradient[id] -= 1;
+        check_values(CrossEntropyAttrs{.reduction = std::nullopt},
+                     {shape, {{2, copies}, DType::int64}}, {each(x), {static_cast<double>(id)}},
+                     {-logs[id]}, {each(gradient)});
+      }
+    }
+  }
+}
+
+TEST_CASE("an ignored sample adds nothing to the loss, even if it is NaN") {
+  check_values(CrossEntropyAttrs{}, {floats(2, 2), {{2}, DType::int64}},
+               {{nan, 2, 3, 3}, {-100, 0}}, {ln2}, {});
+}
+
+TEST_CASE("special values through pointwise losses") {
+  List const x{nan, inf, -inf, 200, -200, huge, 0};
+  List const target{1, 0, 0, 0, 1, 0, 0.5};
+  std::vector const shapes(2, floats(3, 7));
+  check_values(
+      PointwiseLossAttrs{PointwiseLoss::mse, std::nullopt}, shapes, {x, target},
+      {nan, inf, inf, 40000, 40401, inf, 0.25},
+      {{nan, inf, -inf, 400, -402, 2 * huge, -1}, {nan, -inf, inf, -400, 402, -2 * huge, 1}});
+  check_values(PointwiseLossAttrs{PointwiseLoss::binary_cross_entropy, std::nullopt}, shapes,
+               {x, target}, {nan, inf, nan, 200, 200, huge, ln2},
+               {{nan, 1, 0, 1, -1, 1, 0}, {nan, -inf, inf, -200, 200, -huge, 0}});
+}
+
+TEST_CASE("max pooling takes the first of equals and the last NaN") {
+  List const x{1, nan, 3, -inf, -inf, -inf, 2, 2, 1, 1, inf, inf, nan, 5, nan};
+  List const chosen{0, 1, 0, 1, 0, 0, 1, 0, 0, 0, 1, 0, 0, 0, 1};
+  TensorShape const shape = floats(1, 19, 1, 15);
+  check_values(MaxPool2dAttrs{{1, 3}}, {shape}, {x}, {nan, -inf, 2, inf, nan}, {chosen});
+  check_values(AdaptivePool2dAttrs{AdaptivePoolOp::max, {1, 5}}, {shape}, {x},
+               {nan, -inf, 2, inf, nan}, {chosen});
+  check_values(AvgPool2dAttrs{{1, 3}}, {shape}, {x}, {nan, -inf, 5.0 / 3, inf, nan}, {{1.0 / 3}});
+}
+
+TEST_CASE("a NaN or an infinity spoils only its own channel of batch_norm") {
+  check_values(BatchNormAttrs{}, {floats(2, 4)}, {{nan, inf, 3, 1, 1, 1, 3, -1}, {1}, {0}},
+               {nan, nan, 0, 0.99999499, nan, nan, 0, -0.99999499},
+               {{nan, nan, 0, 0}, {nan, nan, 0, 0}, {2}});
+}
+
+// PyTorch refuses this, which would end a run whose last batch has one sample.
+TEST_CASE("batch_norm takes one value a channel to have no variance") {
+  Problem problem = make_problem({BatchNormAttrs{.momentum = 0.5}, {floats(1, 2)}});
+  problem.operands[0].values = {3, -5};
+  problem.buffers[0].values = problem.buffers[1].values = {1, 1};
+  Results const results = run_checked(Device::cpu(1), problem);
+  check_close(results.outputs[0], problem.operands[2]);
+  check_close(results.buffers[0], {{2}, {2, -2}});
+  check_close(results.buffers[1], {{2}, {0.5, 0.5}});
+  check_close(*results.gradients[0], {{1, 2}});
+}
+
+TEST_CASE("infinity times a zero weight is NaN") {
+  check_values(LinearAttrs{2, true, Activation::relu}, {floats(4, 2)},
+               {{nan, 1, inf, 1, -inf, 1, 1, 2}, {1, 1, 0, 1}, {0}},
+               {nan, nan, inf, nan, 0, nan, 3, 2},
+               {{1, 2, 1, 2, 0, 1, 1, 2}, {nan, 4, nan, 5}, {3, 4}});
+}
+
+TEST_CASE("GELU's derivative at 1 is 1.0833") {
+  check_values(make_op("gelu"), {floats()}, {{1}}, {0.84134475}, {{1.08331547}});
+}
+
+TEST_CASE("softmax has its true backward") {
+  check_values(SoftmaxAttrs{}, {floats(3)}, {{ln2, 0, 0}}, {0.5, 0.25, 0.25},
+               {{0.25, -0.125, -0.125}}, {1, 0, 0});
+}
+
+} // namespace
+} // namespace plait::test

@@ -1,0 +1,157 @@
+#include <cmath>
+
+#include "kernels/harness/compare.h"
+#include "kernels/harness/guarded.h"
+#include "kernels/harness/op_table.h"
+#include "kernels/harness/targets.h"
+#include "support/errors.h"
+
+namespace plait::test {
+namespace {
+
+constexpr std::array floating{DType::float32, DType::float16, DType::bfloat16};
+constexpr std::array orders{Order::row_major, Order::channels_last, Order::scrambled};
+
+void check_copy(Device const &device, Array const &values, DType from_dtype, DType to_dtype,
+                Order from_order = Order::row_major, Order to_order = Order::row_major) {
+  INFO(name_of(from_dtype), " to ", name_of(to_dtype), " ", to_string(values.dims));
+  int const rank = values.dims.rank();
+  GuardedTensor const from{device, from_dtype, values, {order_of(from_order, rank)}};
+  GuardedTensor const to{device, {values.dims, to_dtype}, {order_of(to_order, rank), true}};
+  copy_tensor(device, device.stream(), from.view(), to.view());
+  Array expected = from.read();
+  for (double &value : expected.values) {
+    value = rounded(value, to_dtype);
+  }
+  check_close(to.read(), expected);
+  CHECK(to.guards_intact());
+}
+
+TEST_CASE("orders and their strides") {
+  Dims const dims{2, 3, 4, 5};
+  CHECK(strides_of(dims, {}) == Dims{60, 20, 5, 1});
+  CHECK(strides_of(dims, DimOrder::channels_last(4)) == Dims{60, 1, 15, 3});
+  CHECK(strides_of(dims, DimOrder{{3, 1, 0, 2}}) == Dims{4, 8, 1, 24});
+  CHECK(DimOrder::with_innermost(3, 4).is_row_major());
+  CHECK(same_layout({2, 1, 4, 5}, {}, DimOrder::channels_last(4)));
+  CHECK(!same_layout(dims, {}, DimOrder::channels_last(4)));
+  CHECK(!DimOrder::channels_last(4).fits(3));
+  CHECK(to_string(DimOrder::channels_last(4), 4) == "channels-last");
+  check_error([] { return DimOrder{{0, 0, 1}}; }, "[0, 0, 1]");
+  check_error([] { return DimOrder{{1, 2}}; }, "[1, 2]");
+}
+
+TEST_CASE("copy_tensor converts between all dtypes") {
+  Array const values = Random{}.array({{3, 5, 7}}, 0, 250);
+  for_each_target([&](Target const &target) {
+    for (DType const from : every<DType>()) {
+      for (DType const to : every<DType>()) {
+        check_copy(target.device(1), values, from, to);
+        check_copy(target.device(1), values, from, to, Order::channels_last, Order::scrambled);
+      }
+    }
+  });
+}
+
+TEST_CASE("copy_tensor rounds as element_cast does, on every target") {
+  // The upper halves of all floats; below them a tie and its neighbours, for either half dtype.
+  std::vector<double> values;
+  for (uint32_t upper = 0; upper <= 0xffffU; ++upper) {
+    std::array const lower{0x0000U, 0x1000U, 0x3000U, 0x1001U, 0x7fffU, 0x8000U, 0x8001U};
+    values.push_back(std::bit_cast<float>(upper << 16U | lower[upper % lower.size()]));
+  }
+  values.insert(values.end(), {HUGE_VAL, -HUGE_VAL, 65519.99, 65520, 0x1p-25, 0x1.000002p-25});
+  Array const array{{static_cast<int64_t>(values.size())}, values};
+  for_each_target([&](Target const &target) {
+    for (DType const half : {DType::float16, DType::bfloat16}) {
+      check_copy(target.device(1), array, DType::float32, half);
+      check_copy(target.device(1), array, half, DType::float32);
+    }
+  });
+  check_copy(Device::cpu(1), array, DType::float32, DType::int32);
+}
+
+TEST_CASE("copy_tensor keeps integers that a float cannot hold") {
+  Array const values{{2, 2}, {16777217, -2147483647, 2147483647, 0}};
+  check_copy(Device::cpu(1), values, DType::int32, DType::int64, Order::scrambled);
+  check_copy(Device::cpu(1), values, DType::int64, DType::int32);
+}
+
+TEST_CASE("copy_tensor goes between all orders") {
+  for (Dims const &dims :
+       {Dims{}, Dims{3, 0, 2}, Dims{37, 21}, Dims{2, 1, 3, 2, 1, 2, 3, 2}, Dims{5, 19, 27, 29}}) {
+    Array const values = Random{}.array({dims});
+    for (Order const from : orders) {
+      for (Order const to : orders) {
+        check_copy(Device::cpu(3), values, DType::float32, DType::float32, from, to);
+      }
+    }
+  }
+}
+
+void check_add(Device const &device, Dims const &dims, DType from_dtype, DType to_dtype,
+               Order order) {
+  INFO(name_of(from_dtype), " to ", name_of(to_dtype), " ", to_string(dims));
+  Random random;
+  Array const added = random.array({dims, from_dtype});
+  Array sum = random.array({dims, to_dtype});
+  GuardedTensor const from{device, from_dtype, added};
+  GuardedTensor const to{device, to_dtype, sum, {order_of(order, dims.rank()), true}};
+  add_tensor(device, device.stream(), from.view(), to.view());
+  for (int64_t i = 0; i < sum.size(); ++i) {
+    sum[i] = rounded(sum[i] + added[i], to_dtype);
+  }
+  check_close(to.read(), sum);
+  CHECK(to.guards_intact());
+}
+
+TEST_CASE("add_tensor adds in float32 and rounds once") {
+  for_each_target([](Target const &target) {
+    for (DType const from : floating) {
+      for (DType const to : floating) {
+        for (Order const order : orders) {
+          check_add(target.device(1), {3, 5, 7}, from, to, order);
+        }
+      }
+    }
+  });
+  check_add(Device::cpu(3), {5, 19, 701}, DType::bfloat16, DType::float32, Order::row_major);
+  check_add(Device::cpu(3), {5, 19, 701}, DType::float32, DType::float32, Order::channels_last);
+}
+
+TEST_CASE("fill_tensor fills every dtype") {
+  Device const device = Device::cpu(3);
+  auto const check_fill = [&](TensorShape const &shape, double value) {
+    GuardedTensor const tensor{device, shape, {.misaligned = true}};
+    fill_tensor(device, device.stream(), tensor.view(), value);
+    Array expected{shape.dims};
+    std::ranges::fill(expected.values, rounded(value, shape.dtype));
+    check_close(tensor.read(), expected);
+    CHECK(tensor.guards_intact());
+  };
+  for (DType const dtype : every<DType>()) {
+    for (double const value : {0.0, 2.7, -1e10 - 1, HUGE_VAL}) {
+      check_fill({{37}, dtype}, value);
+    }
+    check_fill({{0}, dtype}, 1);
+    check_fill({{70001}, dtype}, 3);
+  }
+}
+
+TEST_CASE("copies between tensors that do not match are refused") {
+  Device const device = Device::cpu(1);
+  Tensor wide{device.allocator(), {{2, 3}}};
+  Tensor tall{device.allocator(), {{3, 2}}};
+  Tensor ids{device.allocator(), {{2, 3}, DType::int32}};
+  Stream const stream = device.stream();
+  check_error([&] { copy_tensor(device, stream, wide.view(), tall.view()); }, "[2, 3]", "[3, 2]");
+  check_error([&] { add_tensor(device, stream, wide.view(), tall.view()); }, "[2, 3]", "[3, 2]");
+  check_error([&] { add_tensor(device, stream, ids.view(), wide.view()); }, "int32");
+  check_error([&] { fill_tensor(device, stream, {nullptr, {{2}}}, 0); }, "data");
+  check_error([&] { wide.view().elements<int32_t>(); }, "float32", "int32");
+  check_error([&] { return Tensor{device.allocator(), {{2, 3}}, DimOrder::channels_last(4)}; },
+              "order");
+}
+
+} // namespace
+} // namespace plait::test
