@@ -59,24 +59,30 @@ private:
 /// (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and does not cancel.
 struct GeluTanh {
   static constexpr bool reads_output = false;
-  HWY_INLINE static Vec value(Vec x) { return x * gate(x); }
+  HWY_INLINE static Vec value(Vec x) { return x * sigmoid(argument(x)); }
   HWY_INLINE static Vec gradient(Vec x, Vec dy) {
-    Vec const s = gate(x);
-    return dy * hn::MulAdd(x * s * (splat(1) - s), polynomial(x * x, linear, 3 * cubic), s);
+    Vec s;
+    Vec rest;
+    sigmoid_and_rest(argument(x), s, rest);
+    // This is 0 long before x * x overflows, so it is multiplied by one x at a time.
+    Vec const bump = x * s * rest;
+    return dy * hn::MulAdd(bump * x * splat(3 * cubic), x, hn::MulAdd(bump, splat(linear), s));
   }
 
 private:
   static constexpr float linear = 1.5957691216F; // 2 sqrt(2 / pi)
   static constexpr float cubic = linear * 0.044715F;
-  HWY_INLINE static Vec gate(Vec x) { return sigmoid(x * polynomial(x * x, linear, cubic)); }
+  HWY_INLINE static Vec argument(Vec x) { return x * polynomial(x * x, linear, cubic); }
 };
 
 struct Silu {
   static constexpr bool reads_output = false;
   HWY_INLINE static Vec value(Vec x) { return x * sigmoid(x); }
   HWY_INLINE static Vec gradient(Vec x, Vec dy) {
-    Vec const s = sigmoid(x);
-    return dy * s * hn::MulAdd(x, splat(1) - s, splat(1));
+    Vec s;
+    Vec rest;
+    sigmoid_and_rest(x, s, rest);
+    return dy * s * hn::MulAdd(x, rest, splat(1));
   }
 };
 

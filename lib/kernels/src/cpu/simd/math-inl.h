@@ -77,6 +77,13 @@ HWY_INLINE Vec sigmoid(Vec x) {
   return splat(1) / (splat(1) + exp(hn::Neg(x)));
 }
 
+/// sigmoid(x) and 1 - sigmoid(x), where the subtraction would cancel.
+HWY_INLINE void sigmoid_and_rest(Vec x, Vec &value, Vec &rest) {
+  Vec const power = exp(hn::Neg(x));
+  value = splat(1) / (splat(1) + power);
+  rest = select(x < zero(), splat(1) - value, power * value);
+}
+
 HWY_INLINE Vec tanh(Vec x) {
   Vec const size = hn::Abs(x);
   Vec const far = splat(1) - splat(2) / (exp(size + size) + splat(1));
