@@ -23,12 +23,10 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 
 foreach(library op-attrs kernels io runtime models)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/lib/${library}/CMakeLists.txt)
-    add_subdirectory(lib/${library})
-  endif()
+  add_subdirectory(lib/${library})
 endforeach()
 
-if(PLAIT_CLI AND EXISTS ${PROJECT_SOURCE_DIR}/cli/CMakeLists.txt)
+if(PLAIT_CLI)
   add_subdirectory(cli)
 endif()
 

@@ -181,4 +181,8 @@ void check_writable(fs::path const &path) {
   });
 }
 
+bool is_unfinished_file(std::filesystem::path const &path) {
+  return path.filename().string().starts_with(".plait-") && path.extension() == ".tmp";
+}
+
 } // namespace plait

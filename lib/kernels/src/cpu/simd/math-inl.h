@@ -46,7 +46,7 @@ HWY_INLINE Vec exp(Vec x) {
   Vec const rounder = splat(0x1.8p23F);
   Vec const shifted = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), rounder);
   Vec const n = shifted - rounder;
-  Vec const r = hn::MulAdd(n, splat(2.12194440e-4F), hn::NegMulAdd(n, splat(0.693359375F), x));
+  Vec const r = hn::MulAdd(n, splat(2.12194440e-4F), hn::NegMulAdd(n, splat(355.0F / 512), x));
   Vec const series =
       polynomial(r, 1.0F, 1.0F, 1.0F / 2, 1.0F / 6, 1.0F / 24, 1.0F / 120, 1.0F / 720, 1.0F / 5040);
 

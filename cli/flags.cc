@@ -1,0 +1,258 @@
+#include <charconv>
+#include <cmath>
+
+#include <CLI/CLI.hpp>
+
+#include "options.h"
+#include "plait/models/models.h"
+#include "plait/op-attrs/format.h"
+
+namespace plait::cli {
+namespace {
+
+template <class T>
+T parse_number(std::string const &flag, std::string const &text, T least) {
+  T value{};
+  auto const [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  require<UsageError>(error == std::errc{} && end == text.data() + text.size() && value >= least &&
+                          std::isfinite(static_cast<double>(value)),
+                      "{} takes {} of at least {}, got '{}'", flag,
+                      std::is_integral_v<T> ? "a whole number" : "a number", least, text);
+  return value;
+}
+
+/// Declares the flags of one command.
+class Command {
+public:
+  Command(CLI::App &parent, Options &options, std::string const &name, std::string const &summary,
+          void (*action)(Options const &), std::string const &examples)
+      : app_(*parent.add_subcommand(name, summary)), options_(options) {
+    app_.footer("Examples:\n" + examples);
+    app_.callback([&options, action] { options.command = action; });
+  }
+
+  CLI::Option *text(std::string const &flag, std::string const &value_name,
+                    Options::Text Options::*member, std::string const &help) {
+    Options::Text &target = options_.*member;
+    return value(flag, value_name, help, [&target, flag](std::string const &given) {
+      require<UsageError>(!given.empty(), "{} must not be empty", flag);
+      target = given;
+    });
+  }
+
+  template <class T>
+  CLI::Option *number(std::string const &flag, std::optional<T> Options::*member,
+                      std::type_identity_t<T> least, std::string const &help) {
+    std::optional<T> &target = options_.*member;
+    return value(flag, std::is_integral_v<T> ? "N" : "X", help,
+                 [&target, flag, least](std::string const &given) {
+                   target = parse_number(flag, given, least);
+                 });
+  }
+
+  CLI::Option *toggle(std::string const &flag, bool Options::*member, std::string const &help) {
+    return app_.add_flag(flag, options_.*member, help);
+  }
+
+  void model_flags() {
+    app_.add_option("MODEL", options_.model, "a built-in model (see plait --help) or a graph .json")
+        ->type_name("");
+    app_.add_option("--set", options_.settings,
+                    "a setting of a built-in model, or a graph's variable dimension")
+        ->type_name("KEY=VALUE")
+        ->allow_extra_args(false);
+    text("--precision", "f32|bf16|f16", &Options::precision,
+         "of matrix products; weights stay float32");
+    number("--threads", &Options::threads, 1, "CPU threads (default: all cores)");
+  }
+
+  void weight_flags() {
+    text("--weights", "FILE", &Options::weights, "safetensors to start from");
+    number("--seed", &Options::seed, 0, "keys initial weights, shuffling and dropout (default 0)");
+  }
+
+  void objective_flags() {
+    number("--batch-size", &Options::batch_size, 1, "samples a step (default: the model's)");
+    number("--micro-batches", &Options::micro_batches, 1,
+           "run each batch in this many parts, to save memory");
+    text("--loss", "NAME", &Options::loss, "cross_entropy, binary_cross_entropy, mse or identity");
+    text("--config", "FILE", &Options::config,
+         "JSON: schedules, parameter groups, weighted losses and more");
+  }
+
+  void data_flags() {
+    text("--data", "PATH|random", &Options::data, "IDX, .npy or safetensors data, text, or tokens");
+    number("--holdout", &Options::holdout, 0,
+           "the fraction to test on, if the data has no test split");
+    objective_flags();
+  }
+
+private:
+  CLI::Option *value(std::string const &flag, std::string const &value_name,
+                     std::string const &help,
+                     std::function<void(std::string const &)> const &store) {
+    return app_.add_option_function<std::string>(flag, store, help)->type_name(value_name);
+  }
+
+  CLI::App &app_;
+  Options &options_;
+};
+
+void declare_train(CLI::App &app, Options &options) {
+  Command c{app,
+            options,
+            "train",
+            "Train a model",
+            train,
+            "  plait train cnn --data fashion-mnist/ --epochs 5 --save cnn.safetensors\n"
+            "  plait train mlp --data random --steps 100 --set hidden=512,512\n"
+            "  plait train model.json --data data/ --checkpoint run/ --resume --log run.jsonl"};
+  c.model_flags();
+  c.weight_flags();
+  c.data_flags();
+  CLI::Option *const steps = c.number("--steps", &Options::steps, 1, "steps to train for");
+  c.number("--epochs", &Options::epochs, 1, "passes over the data (default 1)")->excludes(steps);
+  c.text("--optimizer", "sgd|adam|adamw", &Options::optimizer, "default: the model's, or adamw");
+  c.number("--lr", &Options::lr, 0, "the learning rate");
+  c.text("--save", "FILE", &Options::save, "write the weights as safetensors at the end");
+  CLI::Option *const folder =
+      c.text("--checkpoint", "DIR", &Options::checkpoint, "keep all that is needed to resume here");
+  c.number("--checkpoint-every", &Options::checkpoint_every, 1,
+           "steps between checkpoints (default: about a minute's)")
+      ->needs(folder);
+  c.toggle("--resume", &Options::resume, "continue from the checkpoint, if there is one")
+      ->needs(folder);
+  c.text("--log", "FILE", &Options::log, "write each step and evaluation as JSON Lines");
+  c.text("--plot", "FILE", &Options::plot, "write the loss curve as SVG");
+  c.text("--trace", "FILE", &Options::trace, "write a timeline that Perfetto opens");
+}
+
+void declare_eval(CLI::App &app, Options &options) {
+  Command c{app,
+            options,
+            "eval",
+            "Measure a model on the test split, or on all the data",
+            eval,
+            "  plait eval cnn --data fashion-mnist/ --weights cnn.safetensors\n"
+            "  plait eval model.json --data data/ --checkpoint run/ --predictions out.safetensors"};
+  c.model_flags();
+  c.weight_flags();
+  c.data_flags();
+  c.text("--checkpoint", "DIR", &Options::checkpoint, "take the weights from this checkpoint")
+      ->excludes("--weights");
+  c.text("--predictions", "FILE", &Options::predictions, "write the outputs for all samples");
+}
+
+void declare_run(CLI::App &app, Options &options) {
+  Command c{app,
+            options,
+            "run",
+            "Run a model once, from a tensor file to a tensor file",
+            run,
+            "  plait run cnn --weights cnn.safetensors --inputs in.safetensors --outputs "
+            "out.safetensors\n"
+            "  plait run model.json --inputs in.safetensors --outputs out.safetensors --gradients"};
+  c.model_flags();
+  c.weight_flags();
+  c.text("--inputs", "FILE", &Options::inputs, "safetensors, keyed by the inputs' names");
+  c.text("--outputs", "FILE", &Options::outputs, "safetensors to write");
+  c.toggle("--gradients", &Options::gradients,
+           "also write grad.<name> of inputs and weights, from grad.<output> or ones");
+  c.toggle("--training", &Options::training, "use batch statistics and dropout");
+  c.toggle("--no-rewrites", &Options::no_rewrites, "run each node as it is written, to compare");
+  c.text("--save", "FILE", &Options::save, "write the weights and buffers afterwards");
+}
+
+void declare_inspect(CLI::App &app, Options &options) {
+  Command c{app,
+            options,
+            "inspect",
+            "Show a model's shapes, weights, FLOPs and memory",
+            inspect,
+            "  plait inspect cnn\n"
+            "  plait inspect cnn --dot | dot -Tsvg > cnn.svg\n"
+            "  plait inspect mlp --graph > mine.json"};
+  c.model_flags();
+  c.objective_flags();
+  std::vector<CLI::Option *> const forms{
+      c.toggle("--json", &Options::json, "the report as JSON"),
+      c.toggle("--dot", &Options::dot, "the graph for Graphviz"),
+      c.toggle("--graph", &Options::graph, "the graph as a .json that Plait reads"),
+      c.toggle("--program", &Options::program, "the steps and buffers of training")};
+  for (size_t i = 0; i < forms.size(); ++i) {
+    for (size_t j = 0; j < i; ++j) {
+      forms[i]->excludes(forms[j]);
+    }
+  }
+}
+
+std::string overview() {
+  std::string text = "Built-in models, with the settings that --set changes:\n";
+  for (ModelInfo const &model : builtin_models()) {
+    text += fmt::format("  {:<13}{}\n{:<15}{}\n", model.name, model.summary, "",
+                        to_string("", model.settings));
+  }
+  return text + "\nExamples:\n"
+                "  plait train cnn --data /usr/share/datasets/fashion-mnist --epochs 5\n"
+                "  plait inspect mlp --set hidden=256\n"
+                "  plait train --help";
+}
+
+/// CLI11 would only list what it did not expect.
+void refuse_extras(CLI::App const &app) {
+  std::vector<std::string> const extras = app.remaining();
+  if (extras.empty()) {
+    return;
+  }
+  std::string const given = extras.front().substr(0, extras.front().find('='));
+  std::vector<std::string> names;
+  if (given.starts_with('-')) {
+    for (CLI::Option const *const option : app.get_options()) {
+      if (!option->get_lnames().empty()) {
+        names.push_back("--" + option->get_lnames().front());
+      }
+    }
+  } else {
+    require<UsageError>(app.get_parent() == nullptr, "unexpected argument '{}'", extras.front());
+    for (CLI::App const *const command : app.get_subcommands({})) {
+      names.push_back(command->get_name());
+    }
+  }
+  throw UsageError(unknown_name_message(given.starts_with('-') ? "flag" : "command", given,
+                                        std::vector<std::string_view>{names.begin(), names.end()}));
+}
+
+} // namespace
+
+std::optional<Options> parse_flags(int argc, char const *const *argv) {
+  Options options;
+  CLI::App app{"Plait trains neural networks.", "plait"};
+  app.allow_extras();
+  app.require_subcommand(0, 1);
+  app.set_version_flag("--version", "plait " PLAIT_VERSION);
+  app.get_formatter()->column_width(30);
+  declare_train(app, options);
+  declare_eval(app, options);
+  declare_run(app, options);
+  declare_inspect(app, options);
+  Command const ops{app,      options,
+                    "ops",    "List the operators, their attributes, dtypes and devices",
+                    list_ops, "  plait ops"};
+  app.footer(overview());
+  try {
+    app.parse(argc, argv);
+  } catch (CLI::Success const &request) {
+    app.exit(request);
+    return std::nullopt;
+  } catch (CLI::ParseError const &error) {
+    throw UsageError(error.what());
+  }
+  refuse_extras(app);
+  require<UsageError>(options.command != nullptr, "a command is needed; see plait --help");
+  refuse_extras(*app.get_subcommands().front());
+  require<UsageError>(!options.model.empty() || options.command == list_ops,
+                      "MODEL is needed: a built-in name (see plait --help) or a graph .json");
+  return options;
+}
+
+} // namespace plait::cli

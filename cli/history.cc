@@ -1,0 +1,83 @@
+#include "history.h"
+
+#include <cerrno>
+#include <cstring>
+#include <fstream>
+
+#include <nlohmann/json.hpp>
+
+#include "plait/io/file.h"
+#include "plait/op-attrs/format.h"
+#include "plait/op-attrs/json.h"
+
+namespace plait::cli {
+
+History::History(Options::Text path, int64_t resumed_step) : path_(std::move(path)) {
+  if (!path_) {
+    return;
+  }
+  if (std::error_code ignored;
+      resumed_step > 0 && std::filesystem::is_regular_file(*path_, ignored)) {
+    keep_lines_until(resumed_step);
+  }
+  file_.reset(std::fopen(path_->c_str(), resumed_step > 0 ? "a" : "w"));
+  require<FileError>(file_ != nullptr, "{}: cannot write: {}", *path_, std::strerror(errno));
+}
+
+void History::keep_lines_until(int64_t step) {
+  std::ifstream old{*path_};
+  std::string kept;
+  // A last line without its end was cut short by a crash.
+  for (std::string line; std::getline(old, line) && !old.eof();) {
+    Json const entry = Json::parse(line, nullptr, false);
+    if (entry.contains("step") && entry["step"].is_number_integer()) {
+      auto const at = entry["step"].get<int64_t>();
+      if (at > step) {
+        continue;
+      }
+      for (auto const &[key, points] : {std::pair{"loss", &train_}, {"test_loss", &test_}}) {
+        if (entry.contains(key) && entry[key].is_number()) {
+          points->push_back({at, entry[key].get<double>()});
+        }
+      }
+    }
+    kept += line + "\n";
+  }
+  write_file(*path_, kept);
+}
+
+void History::add(StepReport const &report, double seconds) {
+  train_.push_back({report.step, report.loss});
+  if (!file_) {
+    return;
+  }
+  Json entry{{"step", report.step},
+             {"loss", report.loss},
+             {"seconds", seconds},
+             {"lr_factor", report.lr_factor}};
+  if (report.gradient_norm) {
+    entry["gradient_norm"] = *report.gradient_norm;
+  }
+  if (report.skipped) {
+    entry["skipped"] = true;
+  }
+  write(entry.dump());
+}
+
+void History::add(int64_t step, Evaluation const &evaluation) {
+  test_.push_back({step, evaluation.loss});
+  Json entry{{"step", step}, {"test_loss", evaluation.loss}};
+  for (auto const &[metric, value] : evaluation.metrics) {
+    entry[fmt::format("test_{}", metric)] = value;
+  }
+  write(entry.dump());
+}
+
+void History::write(std::string const &line) {
+  if (file_ &&
+      (std::fprintf(file_.get(), "%s\n", line.c_str()) < 0 || std::fflush(file_.get()) != 0)) {
+    fail<FileError>("{}: cannot write: {}", path_.value(), std::strerror(errno));
+  }
+}
+
+} // namespace plait::cli

@@ -1,0 +1,141 @@
+#include "job.h"
+
+#include <nlohmann/json.hpp>
+
+#include "plait/io/file.h"
+#include "plait/io/safetensors.h"
+#include "plait/op-attrs/format.h"
+#include "plait/op-attrs/json.h"
+#include "plait/runtime/graph_json.h"
+#include "plait/runtime/trainer.h"
+#include "plait/runtime/transforms.h"
+#include "terminal.h"
+
+namespace plait::cli {
+namespace {
+
+/// The value is JSON, or a list without its brackets, or else a word.
+Attribute parse_setting(std::string const &setting) {
+  size_t const equals = setting.find('=');
+  require(equals != std::string::npos, "expected KEY=VALUE, got '{}'", setting);
+  std::string const value = setting.substr(equals + 1);
+  for (std::string const &text : {value, "[" + value + "]"}) {
+    if (Json::accept(text)) {
+      return {setting.substr(0, equals), value_from_json(parse_json(text))};
+    }
+  }
+  return {setting.substr(0, equals), value};
+}
+
+Model find_model(Options const &options) {
+  Attributes settings;
+  for (std::string const &setting : options.settings) {
+    settings.push_back(for_flag("--set", [&] { return parse_setting(setting); }));
+  }
+  bool const is_builtin = std::ranges::count(builtin_models(), options.model, &ModelInfo::name) > 0;
+  std::error_code ignored;
+  bool const is_path = options.model.find_first_of("./") != std::string::npos ||
+                       std::filesystem::exists(options.model, ignored);
+  if (is_builtin || !is_path) {
+    return for_flag("", [&] { return make_model(options.model, settings); });
+  }
+  Model model{read_graph(options.model)};
+  for (Attribute const &setting : settings) {
+    model.graph = for_flag("--set", [&] {
+      return with_dim(model.graph, setting.name, FieldCodec<int64_t>::decode(setting.value));
+    });
+  }
+  return model;
+}
+
+void apply_flags(Options const &options, TrainConfig &config) {
+  config.optimizer = for_flag("--optimizer", [&] {
+    return changed(config.optimizer, {options.optimizer,
+                                      options.lr ? Attributes{{"lr", *options.lr}} : Attributes{}});
+  });
+  if (options.loss) {
+    Loss loss = config.losses.empty() ? Loss{} : config.losses.front();
+    loss.kind = for_flag("--loss", [&] { return parse_enum<LossKind>("loss", *options.loss); });
+    if (config.losses.empty() || loss.kind != config.losses.front().kind) {
+      config.metrics.reset();
+    }
+    config.losses = {loss};
+  }
+  if (options.precision) {
+    config.precision = for_flag("--precision", [&] { return parse_precision(*options.precision); });
+  }
+  if (options.steps || options.epochs) {
+    config.steps = options.steps;
+    config.epochs = options.epochs.value_or(1);
+  }
+  config.batch_size = options.batch_size ? options.batch_size : config.batch_size;
+  config.micro_batches = options.micro_batches.value_or(config.micro_batches);
+  config.seed = options.seed ? static_cast<uint64_t>(*options.seed) : config.seed;
+}
+
+} // namespace
+
+Model load_model(Options const &options) {
+  Model model = find_model(options);
+  if (options.config) {
+    std::string const text = read_text_file(*options.config);
+    model.config =
+        in_context(*options.config, [&] { return config_from_json(text, model.config); });
+  }
+  apply_flags(options, model.config);
+  return model;
+}
+
+Device open_device(Options const &options) {
+  return for_flag("--threads", [&] {
+    return Device::cpu(static_cast<int>(std::min<int64_t>(options.threads.value_or(0), INT32_MAX)));
+  });
+}
+
+void use_weights(Variables &variables, ComputationGraph const &graph, NamedArrays const &arrays,
+                 std::string const &source) {
+  std::vector<std::string> unused =
+      in_context(source, [&] { return load_weights(variables, graph, arrays); });
+  // A checkpoint also holds each weight's optimizer state.
+  std::erase_if(unused, [&](std::string const &name) {
+    return graph.find(name.substr(0, name.rfind('/'))).has_value();
+  });
+  if (!unused.empty()) {
+    complain("warning",
+             fmt::format("{}: the model has no use for '{}'{}", source, unused.front(),
+                         unused.size() > 1 ? fmt::format(" and {} more", unused.size() - 1) : ""));
+  }
+}
+
+void use_weights(Variables &variables, ComputationGraph const &graph, Options const &options) {
+  if (options.weights) {
+    use_weights(variables, graph, read_safetensors(*options.weights).tensors, *options.weights);
+  }
+}
+
+DataSplits load_data(Options const &options, Model const &model) {
+  std::string const &path = needed(options.data, "--data");
+  require<UsageError>(options.holdout.value_or(0) < 1, "--holdout must be below 1, got {}",
+                      options.holdout.value_or(0));
+  if (path == "random") {
+    return {random_dataset(model.graph, model.config), nullptr};
+  }
+  return open_data_for(model, path, options.holdout);
+}
+
+std::string const &needed(Options::Text const &value, std::string_view flag) {
+  require<UsageError>(value.has_value(), "{} is needed", flag);
+  return *value;
+}
+
+void check_outputs(std::initializer_list<Options::Text> paths) {
+  for (Options::Text const &path : paths) {
+    if (path) {
+      require<UsageError>(std::ranges::count(paths, path) == 1 || path->starts_with("/dev/"),
+                          "two outputs would both be written to {}", *path);
+      check_writable(*path);
+    }
+  }
+}
+
+} // namespace plait::cli

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "options.h"
+#include "plait/io/dataset.h"
+#include "plait/models/models.h"
+#include "plait/runtime/variables.h"
+
+// What the commands share: turning flags into a model, a device, weights and data.
+
+namespace plait::cli {
+
+/// The model, with its config changed first by --config and then by the other flags.
+Model load_model(Options const &options);
+
+Device open_device(Options const &options);
+
+/// `source` names where the arrays came from.
+void use_weights(Variables &variables, ComputationGraph const &graph, NamedArrays const &arrays,
+                 std::string const &source);
+
+/// Loads --weights, if it was given.
+void use_weights(Variables &variables, ComputationGraph const &graph, Options const &options);
+
+DataSplits load_data(Options const &options, Model const &model);
+
+/// The value of a flag that the command cannot do without.
+std::string const &needed(Options::Text const &value, std::string_view flag);
+
+/// Fails before any work is done if one of these files could not be written.
+void check_outputs(std::initializer_list<Options::Text> paths);
+
+} // namespace plait::cli

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "plait/op-attrs/error.h"
+
+namespace plait::cli {
+
+/// The command line is wrong, whatever the files hold. The exit status is 2.
+class UsageError : public Error {
+public:
+  using Error::Error;
+};
+
+/// Calls `body`, and blames `flag` for any Error.
+template <class Body>
+decltype(auto) for_flag(std::string const &flag, Body const &body) {
+  try {
+    return body();
+  } catch (Error const &error) {
+    throw UsageError(flag.empty() ? error.what() : flag + ": " + error.what());
+  }
+}
+
+/// Every flag of every command; `plait COMMAND --help` says what they mean.
+struct Options {
+  using Text = std::optional<std::string>;
+  using Count = std::optional<int64_t>;
+
+  void (*command)(Options const &) = nullptr;
+
+  std::string model;
+  std::vector<std::string> settings;
+  Text weights, config, precision, loss, optimizer;
+  Count seed, threads, batch_size, micro_batches, steps, epochs, checkpoint_every;
+  std::optional<double> lr, holdout;
+  Text data, save, checkpoint, log, plot, trace, predictions, inputs, outputs;
+  bool resume = false;
+  bool gradients = false;
+  bool training = false;
+  bool no_rewrites = false;
+  bool json = false;
+  bool dot = false;
+  bool graph = false;
+  bool program = false;
+};
+
+/// Nothing if the flags asked for help or the version, which have then been printed.
+std::optional<Options> parse_flags(int argc, char const *const *argv);
+
+void train(Options const &options);
+void eval(Options const &options);
+void run(Options const &options);
+void inspect(Options const &options);
+void list_ops(Options const &options);
+
+} // namespace plait::cli

@@ -1,0 +1,14 @@
+#pragma once
+
+namespace plait::cli {
+
+/// From now on Ctrl-C, SIGTERM and SIGUSR1 only ask the program to stop, so that it can save first.
+/// A second Ctrl-C ends it at once.
+void defer_stop_signals();
+
+bool stop_requested();
+
+/// If a signal asked for the stop, ends the program by that signal, as its parent expects.
+void pass_on_stop_signal();
+
+} // namespace plait::cli

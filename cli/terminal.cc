@@ -1,0 +1,64 @@
+#include "terminal.h"
+
+#include <cstdio>
+
+#include <fmt/format.h>
+
+namespace plait::cli {
+
+void print(std::string_view text) {
+  std::fwrite(text.data(), 1, text.size(), stdout);
+  std::fflush(stdout);
+}
+
+void complain(std::string_view kind, std::string_view message) {
+  std::fputs(fmt::format("plait: {}: {}\n", kind, printable(message)).c_str(), stderr);
+}
+
+std::string printable(std::string_view text) {
+  std::string result;
+  for (char const letter : text) {
+    auto const code = static_cast<unsigned char>(letter);
+    result += code < 0x20 || code == 0x7f ? fmt::format("\\x{:02x}", code) : std::string{letter};
+  }
+  return result;
+}
+
+std::string with_commas(int64_t number) {
+  std::string digits = std::to_string(number);
+  for (auto at = std::ssize(digits) - 3; at > 0; at -= 3) {
+    digits.insert(digits.begin() + at, ',');
+  }
+  return digits;
+}
+
+std::string with_prefix(double number) {
+  constexpr std::string_view prefixes = " kMGTPE";
+  size_t index = 0;
+  for (; number >= 1000 && index + 1 < prefixes.size(); ++index) {
+    number /= 1000;
+  }
+  return index == 0 ? fmt::format("{:.0f} ", number)
+                    : fmt::format("{:.2f} {}", number, prefixes[index]);
+}
+
+std::string table(std::vector<std::vector<std::string>> const &rows, size_t first_number) {
+  std::vector<size_t> widths(rows.front().size());
+  for (auto const &row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) {
+      widths[i] = std::max(widths[i], printable(row[i]).size());
+    }
+  }
+  std::string text;
+  for (auto const &row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) {
+      text += i < first_number ? fmt::format("{:<{}}  ", printable(row[i]), widths[i])
+                               : fmt::format("{:>{}}  ", row[i], widths[i]);
+    }
+    text.resize(text.find_last_not_of(' ') + 1);
+    text += '\n';
+  }
+  return text;
+}
+
+} // namespace plait::cli

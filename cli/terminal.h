@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace plait::cli {
+
+/// Writes to the standard output at once.
+void print(std::string_view text);
+
+/// Writes "plait: <kind>: <message>" to the standard error, on one line.
+void complain(std::string_view kind, std::string_view message);
+
+/// `text` with control characters escaped, so that a name from a file cannot drive the terminal.
+std::string printable(std::string_view text);
+
+/// "1,863,690"
+std::string with_commas(int64_t number);
+
+/// "3.20 G"
+std::string with_prefix(double number);
+
+/// Rows in columns. Those from `first_number` on are aligned to the right.
+std::string table(std::vector<std::vector<std::string>> const &rows, size_t first_number);
+
+} // namespace plait::cli

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "plait/io/dataset.h"
+#include "plait/runtime/graph.h"
+#include "plait/runtime/train_config.h"
+
+namespace plait {
+
+/// A graph, and a way of training it that works.
+struct Model {
+  ComputationGraph graph;
+  TrainConfig config;
+};
+
+struct ModelInfo {
+  std::string_view name;
+  std::string_view summary;
+  Attributes settings; ///< With their defaults.
+};
+
+std::vector<ModelInfo> builtin_models();
+
+/// A built-in model. Settings that are left out keep their defaults.
+Model make_model(std::string_view name, Attributes const &settings = {});
+
+/// Opens data as `model` takes it: text and tokens are cut to the length of its first input. If the
+/// data has no test split, `holdout` of it becomes one; by default a twentieth for a model of
+/// tokens, and otherwise none.
+DataSplits open_data_for(Model const &model, std::filesystem::path const &path,
+                         std::optional<double> holdout = std::nullopt);
+
+} // namespace plait

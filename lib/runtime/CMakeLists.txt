@@ -1,0 +1,5 @@
+find_package(Threads REQUIRED)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc)
+plait_add_library(runtime ${sources})
+target_link_libraries(plait-runtime PUBLIC plait::kernels plait::io PRIVATE Threads::Threads)

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <filesystem>
+
+#include "plait/runtime/trainer.h"
+
+// docs/training.md describes the format.
+
+namespace plait {
+
+struct Checkpoint {
+  TrainState state;
+  NamedArrays variables;
+};
+
+/// Reads the checkpoint in `folder`, if there is one, and verifies its checksum. A run may be
+/// writing there at the time.
+std::optional<Checkpoint> read_checkpoint(std::filesystem::path const &folder);
+
+/// The folder in which one run keeps its checkpoint.
+class CheckpointFolder {
+public:
+  /// Makes the folder if need be, and locks it. Refuses one that another run holds.
+  explicit CheckpointFolder(std::filesystem::path folder);
+
+  bool has_checkpoint() const;
+
+  /// Continues from the checkpoint. Returns false if there is none.
+  bool resume(Trainer &trainer) const;
+
+  /// Replaces the checkpoint. Whatever happens meanwhile, the folder holds the old or the new one.
+  /// Refuses to replace it with weights that are not finite.
+  void save(Trainer const &trainer) const;
+
+private:
+  void remove_leftovers() const;
+
+  std::filesystem::path folder_;
+  std::shared_ptr<void> lock_;
+};
+
+} // namespace plait

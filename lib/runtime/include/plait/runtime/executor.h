@@ -1,0 +1,72 @@
+#pragma once
+
+#include <functional>
+
+#include "plait/runtime/program.h"
+#include "plait/runtime/variables.h"
+
+namespace plait {
+
+/// Where a run stands in its step, for a program that accumulates: the first clears the gradients
+/// and the last applies them.
+struct MicroBatch {
+  bool is_first = true;
+  bool is_last = true;
+};
+
+/// A step of a program that has just been done.
+struct StepEvent {
+  std::string_view kind;    ///< "forward", "backward", "update", ...
+  std::string_view subject; ///< The node or tensor.
+  /// Of a forward step: the operator's name and its tensors.
+  std::string_view op;
+  ForwardTensors const *tensors = nullptr;
+};
+
+/// Runs a program in an arena of its own. While input sizes stay the same, a run allocates nothing.
+/// One thread at a time may use an executor; several executors may share a program.
+class Executor {
+public:
+  /// Makes and initializes the variables that are missing. Refuses, before taking any memory, a
+  /// program that does not fit the device.
+  Executor(Program program, Variables &variables);
+  Executor(Executor &&) noexcept;
+  Executor &operator=(Executor &&) noexcept;
+  ~Executor();
+
+  Program const &program() const;
+
+  /// Copies an input in; it keeps its value until it is set again. Floating dtypes convert to one
+  /// another, and so do integer ones.
+  void set_input(std::string_view name, ConstTensorView const &value);
+
+  /// Sets an input's sizes and returns its memory, for the caller to fill.
+  TensorView input(std::string_view name, Dims const &dims);
+
+  /// The sizes that an output will have, given those of the graph's inputs.
+  Dims output_dims(std::string_view name);
+
+  /// Queues a run on the device's stream.
+  void run(StepValues const &values = {}, MicroBatch part = {});
+
+  /// Waits for the run, and returns the values as it left them.
+  StepValues wait();
+
+  /// Waits for the run, and throws if it recorded a fault.
+  void check();
+
+  /// The same, and returns a row-major output, which is valid until the next run.
+  ConstTensorView output(std::string_view name);
+
+  /// The same for a caller who has dealt with any fault.
+  ConstTensorView unchecked_output(std::string_view name);
+
+  /// `observer` is called after each step, once the device has finished it.
+  void observe(std::function<void(StepEvent const &)> observer);
+
+private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+} // namespace plait

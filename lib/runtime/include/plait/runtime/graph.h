@@ -1,0 +1,79 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "plait/op-attrs/op_attrs.h"
+
+namespace plait {
+
+/// A tensor of one graph.
+enum class TensorId : uint32_t {};
+
+enum class TensorRole : uint8_t { input, weight, buffer, result };
+constexpr auto names_of(TensorRole) {
+  return name_list("input", "weight", "buffer", "result");
+}
+
+/// A size of a graph's input. With a name it is variable: each run may choose any size up to this
+/// one, the same wherever the name appears.
+struct InputDim {
+  InputDim(int64_t fixed) : size(fixed) {}
+  InputDim(std::string variable, int64_t max) : size(max), name(std::move(variable)) {}
+
+  int64_t size;
+  std::string name;
+};
+
+struct GraphTensor {
+  std::string name;
+  TensorShape shape; ///< With variable dimensions at their largest.
+  TensorRole role;
+  std::vector<InputDim> input_dims; ///< Of an input.
+  Initializer initializer;          ///< Of a weight or buffer.
+  std::optional<size_t> node;       ///< The node that computes it, or that brought it along.
+};
+
+/// The operands are in the order of the operator's signature.
+struct Node {
+  std::string name;
+  OpAttrs attrs;
+  std::vector<TensorId> inputs;
+  std::vector<TensorId> weights;
+  std::vector<TensorId> buffers;
+  std::vector<TensorId> outputs;
+};
+
+/// What a model computes. A GraphBuilder makes one, so its shapes are always right and each node
+/// comes after those it reads.
+class ComputationGraph {
+public:
+  std::span<Node const> nodes() const { return nodes_; }
+  std::span<GraphTensor const> tensors() const { return tensors_; }
+  std::span<TensorId const> inputs() const { return inputs_; }
+  std::span<TensorId const> outputs() const { return outputs_; }
+
+  GraphTensor const &operator[](TensorId id) const;
+
+  std::optional<TensorId> find(std::string_view name) const;
+
+  /// Like `find`, but an unknown name is an error that suggests the nearest.
+  TensorId at(std::string_view name) const;
+
+  OpSignature signature(Node const &node) const;
+
+private:
+  friend class GraphBuilder;
+
+  std::vector<Node> nodes_;
+  std::vector<GraphTensor> tensors_;
+  std::vector<TensorId> inputs_;
+  std::vector<TensorId> outputs_;
+  std::map<std::string, TensorId, std::less<>> by_name_;
+};
+
+/// The number of elements in all weights, shared ones counted once.
+int64_t weight_count(ComputationGraph const &graph);
+
+} // namespace plait

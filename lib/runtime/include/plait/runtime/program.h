@@ -1,0 +1,70 @@
+#pragma once
+
+#include "plait/kernels/kernel.h"
+#include "plait/op-attrs/optimizer.h"
+#include "plait/runtime/graph.h"
+
+namespace plait {
+
+/// "grad.<name>": what a program calls a tensor's gradient among its inputs and outputs.
+std::string gradient_name(std::string_view name);
+
+struct CompileOptions {
+  Mode mode = Mode::inference;
+
+  /// The outputs that backward starts from. The gradient of each is an input of the program.
+  std::vector<std::string> differentiated;
+  /// Whether a NaN or infinity in one of those is a fault, which stops the updates.
+  bool checks_finite = false;
+
+  /// The inputs and weights whose gradients are outputs of the program.
+  std::vector<std::string> gradients;
+
+  /// The weights that a run updates. State is kept in variables called "<weight>/<state>".
+  std::map<std::string, OptimizerAttrs> optimizers;
+  /// Limits the norm of all their gradients together. Infinity only checks that it is finite.
+  std::optional<double> clip_norm;
+  /// Whether the gradients of weights add up over several runs; see MicroBatch.
+  bool accumulates = false;
+
+  /// Folded activations, channels-last, and views without copies. They change results only by
+  /// rounding; switch them off to compare.
+  bool rewrites = true;
+};
+
+/// A graph made ready for one device: a flat list of steps, with every temporary tensor at a fixed
+/// place in one arena. It is immutable, cheap to copy, and allocates no tensor itself.
+class Program {
+public:
+  struct Impl;
+
+  explicit Program(std::shared_ptr<Impl const> impl) : impl_(std::move(impl)) {}
+
+  /// With variable dimensions at their largest.
+  std::vector<Operand> inputs() const;
+  std::vector<Operand> outputs() const;
+
+  /// The weights, buffers and optimizer state that it uses.
+  std::vector<VariableOperand> variables() const;
+  std::vector<std::string> updated_weights() const;
+
+  int64_t arena_bytes() const;
+  int64_t variable_bytes() const;
+
+  /// Of one run at the largest sizes, forward and backward.
+  double flops() const;
+
+  /// For Plait's own use.
+  Impl const &impl() const { return *impl_; }
+
+private:
+  std::shared_ptr<Impl const> impl_;
+};
+
+Program compile(ComputationGraph const &graph, Device const &device,
+                CompileOptions const &options = {});
+
+/// One line for each step, then one for each tensor with its place.
+std::string to_string(Program const &program);
+
+} // namespace plait

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "plait/kernels/kernel.h"
+#include "plait/runtime/variables.h"
+
+namespace plait {
+
+struct RunOptions {
+  Mode mode = Mode::inference;
+  /// Also gives "grad.<name>" for each floating input and weight. It starts from "grad.<output>"
+  /// among the inputs, or from ones where that is absent.
+  bool gradients = false;
+  DType precision = DType::float32; ///< See `with_precision`. Results keep the graph's dtypes.
+  uint64_t seed = 0;
+  bool rewrites = true; ///< See CompileOptions.
+};
+
+/// Compiles and runs a graph once, and returns its outputs by name. To run often, keep an Executor.
+NamedArrays run_graph(ComputationGraph const &graph, Variables &variables,
+                      NamedArrays const &inputs, RunOptions const &options = {});
+
+} // namespace plait

@@ -1,0 +1,255 @@
+#include "plait/runtime/executor.h"
+
+#include "execute/value_views.h"
+#include "names.h"
+#include "plait/kernels/update.h"
+#include "plait/op-attrs/format.h"
+
+namespace plait {
+namespace {
+
+/// The lists of views that a call's kernels take, made once for each set of input sizes.
+struct BoundCall {
+  std::vector<ConstTensorView> inputs;
+  std::vector<ConstTensorView> weights;
+  std::vector<TensorView> buffers;
+  std::vector<TensorView> outputs;
+  std::vector<TensorView> saved;
+  std::vector<ConstTensorView> output_gradients;
+  std::vector<TensorView> input_gradients;
+  std::vector<TensorView> weight_gradients;
+
+  ForwardTensors forward() const { return {inputs, weights, buffers, outputs, saved}; }
+  BackwardTensors backward() const {
+    return {forward(), output_gradients, input_gradients, weight_gradients};
+  }
+};
+
+void check_fits_dtype(ConstTensorView const &value, DType dtype) {
+  if (value.dtype() == DType::int64 && dtype == DType::int32 &&
+      value.device.kind == DeviceKind::cpu) {
+    for (int64_t const element : value.elements<int64_t>()) {
+      require(std::in_range<int32_t>(element), "{} does not fit int32", element);
+    }
+  }
+}
+
+} // namespace
+
+class Executor::Impl {
+public:
+  Impl(Program compiled, Variables &variables)
+      : program(std::move(compiled)),
+        views(program, variables),
+        list_(program.impl().list),
+        device_(program.impl().device),
+        variables_(variables),
+        calls_(list_.calls.size()),
+        values_(variables.allocator(), {{sizeof(StepValues)}, DType::uint8}),
+        updates_(!program.updated_weights().empty()) {}
+
+  void run(StepValues const &values, MicroBatch part) {
+    has_run_ = false;
+    if (views.settle()) {
+      bind();
+    }
+    copy_tensor(device_, device_.stream(), {&values, values_.shape()}, values_.view());
+    std::array const is_due{seen_version_ != variables_.version(), part.is_first, true,
+                            part.is_last};
+    for (Program::Impl::PlacedStep const &placed : program.impl().steps) {
+      if (is_due[static_cast<size_t>(placed.phase)]) {
+        CallContext const context{device_.stream(), views.workspace(placed),
+                                  static_cast<StepValues *>(values_.view().data)};
+        std::visit([&](auto const &step) { execute(context, step); }, placed.step);
+        if (observer) {
+          notify(placed.step);
+        }
+      }
+    }
+    if (updates_) {
+      variables_.mark_changed();
+    }
+    seen_version_ = variables_.version();
+    has_run_ = true;
+  }
+
+  StepValues wait() {
+    require(has_run_, "the program has not run");
+    StepValues values;
+    copy_tensor(device_, device_.stream(), values_.view(), {&values, values_.shape()});
+    device_.synchronize(device_.stream());
+    return values;
+  }
+
+  void check() {
+    FaultRecord const fault = wait().fault;
+    std::optional<std::string> const message = describe(fault);
+    if (!message) {
+      return;
+    }
+    for (Call const &call : list_.calls) {
+      require(name_key(call.name) != fault.source, "{} '{}': {}", name_of(call.attrs), call.name,
+              *message);
+    }
+    for (Port const &output : list_.outputs) {
+      require(name_key(output.name) != fault.source, "output '{}': {}", output.name, *message);
+    }
+    throw InvalidArgument(*message);
+  }
+
+  TensorView const &output(std::string_view name) const {
+    return views[list_.outputs[index_named("output", name, list_.outputs)].value];
+  }
+
+  Program program;
+  ValueViews views;
+  std::function<void(StepEvent const &)> observer;
+
+private:
+  TensorView view_of(ValueId id) const { return views[id]; }
+  TensorView view_of(GradientTarget target) const { return views[target.value]; }
+  template <class T>
+  TensorView view_of(std::optional<T> const &maybe) const {
+    return maybe ? view_of(*maybe) : TensorView{};
+  }
+
+  template <class View, class Ids>
+  void bind(std::vector<View> &bound, Ids const &ids) const {
+    bound.resize(ids.size());
+    std::ranges::transform(ids, bound.begin(), [&](auto const &id) -> View { return view_of(id); });
+  }
+
+  void bind() {
+    for (size_t i = 0; i < calls_.size(); ++i) {
+      Call const &call = list_.calls[i];
+      BoundCall &bound = calls_[i];
+      bind(bound.inputs, call.inputs);
+      bind(bound.weights, call.weights);
+      bind(bound.buffers, call.buffers);
+      bind(bound.outputs, call.outputs);
+      bind(bound.saved, call.saved);
+      bind(bound.output_gradients, call.output_gradients);
+      bind(bound.input_gradients, call.input_gradients);
+      bind(bound.weight_gradients, call.weight_gradients);
+    }
+  }
+
+  PerDeviceState const &state_of(size_t call) const { return program.impl().states[call].value(); }
+
+  void execute(CallContext const &context, ForwardStep const &step) const {
+    forward_kernel(context, state_of(step.call), calls_[step.call].forward());
+  }
+
+  void execute(CallContext const &context, BackwardStep const &step) const {
+    backward_kernel(context, state_of(step.call), calls_[step.call].backward());
+  }
+
+  void execute(CallContext const &context, ZeroStep const &step) const {
+    fill_tensor(device_, context.stream, views[step.value], 0);
+  }
+
+  void execute(CallContext const &context, CopyStep const &step) const {
+    (step.to.mode == GradientMode::accumulate ? add_tensor : copy_tensor)(
+        device_, context.stream, views[step.from], views[step.to.value]);
+  }
+
+  void execute(CallContext const &context, CheckFiniteStep const &step) const {
+    check_finite_kernel(device_, context, views[step.value], name_key(list_[step.value].name));
+  }
+
+  void execute(CallContext const &context, ClipStep const &step) {
+    bind(clipped_, step.gradients);
+    clip_kernel(device_, context, clipped_, step.max_norm);
+  }
+
+  void execute(CallContext const &context, UpdateStep const &step) const {
+    UpdateTensors tensors{views[step.weight], views[step.gradient]};
+    std::ranges::transform(step.state, tensors.state.begin(),
+                           [&](ValueId id) { return views[id]; });
+    if (step.copy) {
+      tensors.copy = views[*step.copy];
+    }
+    update_kernel(device_, context, step.optimizer, {&tensors, 1});
+  }
+
+  void notify(Step const &step) const {
+    device_.synchronize(device_.stream());
+    StepLabel const label = label_of(list_, step);
+    if (auto const *const forward = std::get_if<ForwardStep>(&step)) {
+      ForwardTensors const tensors = calls_[forward->call].forward();
+      observer({label.kind, label.subject, name_of(list_.calls[forward->call].attrs), &tensors});
+    } else {
+      observer({label.kind, label.subject});
+    }
+  }
+
+  StepList const &list_;
+  Device const &device_;
+  Variables &variables_;
+  std::vector<BoundCall> calls_;
+  std::vector<ConstTensorView> clipped_;
+  Tensor values_;
+  bool updates_;
+  std::optional<uint64_t> seen_version_;
+  bool has_run_ = false;
+};
+
+Executor::Executor(Program program, Variables &variables)
+    : impl_(std::make_unique<Impl>(std::move(program), variables)) {}
+
+Executor::Executor(Executor &&) noexcept = default;
+Executor &Executor::operator=(Executor &&) noexcept = default;
+Executor::~Executor() = default;
+
+Program const &Executor::program() const {
+  return impl_->program;
+}
+
+TensorView Executor::input(std::string_view name, Dims const &dims) {
+  return impl_->views.size_input(index_named("input", name, program().impl().list.inputs), dims);
+}
+
+void Executor::set_input(std::string_view name, ConstTensorView const &value) {
+  Program::Impl const &compiled = program().impl();
+  size_t const port = index_named("input", name, compiled.list.inputs);
+  DType const dtype = compiled.list[compiled.list.inputs[port].value].shape.dtype;
+  require(value.dtype() == dtype || (is_floating(value.dtype()) && is_floating(dtype)) ||
+              (is_index(value.dtype()) && is_index(dtype)),
+          "input '{}' must be {}, got {}", name, dtype, value.dtype());
+  in_context(name, [&] { check_fits_dtype(value, dtype); });
+  copy_tensor(compiled.device, compiled.device.stream(), value,
+              impl_->views.size_input(port, value.dims()));
+}
+
+Dims Executor::output_dims(std::string_view name) {
+  impl_->views.infer_sizes();
+  return impl_->output(name).dims();
+}
+
+void Executor::run(StepValues const &values, MicroBatch part) {
+  impl_->run(values, part);
+}
+
+StepValues Executor::wait() {
+  return impl_->wait();
+}
+
+void Executor::check() {
+  impl_->check();
+}
+
+ConstTensorView Executor::output(std::string_view name) {
+  check();
+  return impl_->output(name);
+}
+
+ConstTensorView Executor::unchecked_output(std::string_view name) {
+  wait();
+  return impl_->output(name);
+}
+
+void Executor::observe(std::function<void(StepEvent const &)> observer) {
+  impl_->observer = std::move(observer);
+}
+
+} // namespace plait

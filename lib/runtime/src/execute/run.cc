@@ -1,0 +1,67 @@
+#include "plait/runtime/run.h"
+
+#include "names.h"
+#include "plait/op-attrs/format.h"
+#include "plait/runtime/executor.h"
+#include "plait/runtime/transforms.h"
+
+namespace plait {
+namespace {
+
+CompileOptions compile_options(ComputationGraph const &graph, RunOptions const &options) {
+  CompileOptions result{.mode = options.mode, .rewrites = options.rewrites};
+  if (!options.gradients) {
+    return result;
+  }
+  for (TensorId const output : graph.outputs()) {
+    if (is_floating(graph[output].shape.dtype)) {
+      result.differentiated.push_back(graph[output].name);
+    }
+  }
+  require(!result.differentiated.empty(), "no output is floating, so there are no gradients");
+  for (GraphTensor const &tensor : graph.tensors()) {
+    if ((tensor.role == TensorRole::input || tensor.role == TensorRole::weight) &&
+        is_floating(tensor.shape.dtype)) {
+      result.gradients.push_back(tensor.name);
+    }
+  }
+  return result;
+}
+
+} // namespace
+
+NamedArrays run_graph(ComputationGraph const &graph, Variables &variables,
+                      NamedArrays const &inputs, RunOptions const &options) {
+  Device const &device = variables.device();
+  CompileOptions const wanted = compile_options(graph, options);
+  Executor executor{compile(with_precision(graph, options.precision), device, wanted), variables};
+  for (TensorId const id : graph.inputs()) {
+    std::string const &name = graph[id].name;
+    in_context(fmt::format("the model's input '{}' is missing", name),
+               [&] { value_named("tensor", name, inputs); });
+    executor.set_input(name, view_of(inputs.find(name)->second));
+  }
+  for (auto const &[name, array] : inputs) {
+    // A misspelt gradient would otherwise be taken for an absent one.
+    if (options.gradients && name.starts_with(gradient_name(""))) {
+      executor.set_input(name, view_of(array));
+    }
+  }
+  for (std::string const &output : wanted.differentiated) {
+    if (std::string const name = gradient_name(output); !inputs.contains(name)) {
+      fill_tensor(device, device.stream(), executor.input(name, executor.output_dims(output)), 1);
+    }
+  }
+  executor.run({.seed = options.seed});
+
+  NamedArrays results;
+  for (Operand const &output : executor.program().outputs()) {
+    std::optional<TensorId> const declared = graph.find(output.name);
+    results[output.name] =
+        copy_to_array(device, executor.output(output.name),
+                      declared ? graph[*declared].shape.dtype : output.shape.dtype);
+  }
+  return results;
+}
+
+} // namespace plait

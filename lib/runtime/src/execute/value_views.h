@@ -1,0 +1,43 @@
+#pragma once
+
+#include "plait/runtime/variables.h"
+#include "program/program_impl.h"
+
+namespace plait {
+
+/// The memory of every value of a program, and its sizes in the current run.
+class ValueViews {
+public:
+  ValueViews(Program const &program, Variables &variables);
+
+  TensorView const &operator[](ValueId id) const { return views_[static_cast<size_t>(id)]; }
+
+  std::span<std::byte> workspace(Program::Impl::PlacedStep const &step) const {
+    return arena_.bytes().subspan(static_cast<size_t>(step.workspace_offset),
+                                  static_cast<size_t>(step.workspace_bytes));
+  }
+
+  /// Checks an input's sizes against its declaration.
+  TensorView const &size_input(size_t port, Dims const &dims);
+
+  /// Checks that the graph's inputs are all there and agree, and infers its other sizes from them.
+  void infer_sizes();
+
+  /// The same, also for gradients. Returns whether any view has changed since the last call.
+  bool settle();
+
+private:
+  TensorView &view(ValueId id) { return views_[static_cast<size_t>(id)]; }
+  void check_is_set(size_t port) const;
+  void check_named_dims() const;
+  void infer_sizes(Call const &call);
+
+  StepList const &list_;
+  Buffer arena_;
+  std::vector<TensorView> views_;
+  std::vector<std::optional<Dims>> given_; // For each input.
+  bool is_inferred_ = false;
+  bool is_settled_ = false;
+};
+
+} // namespace plait

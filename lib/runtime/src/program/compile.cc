@@ -1,0 +1,166 @@
+#include "plait/op-attrs/format.h"
+#include "plait/op-attrs/overloaded.h"
+#include "program/arena.h"
+#include "program/program_impl.h"
+#include "steps/lower.h"
+
+namespace plait {
+namespace {
+
+using Targets = std::vector<std::optional<GradientTarget>>;
+
+std::vector<OperandSetup> operand_setups(StepList const &list, std::vector<ValueId> const &operands,
+                                         Targets const &targets = {}) {
+  std::vector<OperandSetup> setups;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    OperandSetup &setup = setups.emplace_back(
+        OperandSetup{.shape = list[operands[i]].shape, .order = list[operands[i]].order});
+    if (std::optional<GradientTarget> const target = targets.empty() ? std::nullopt : targets[i]) {
+      setup.gradient = target->mode;
+      setup.gradient_dtype = list[target->value].shape.dtype;
+    }
+  }
+  return setups;
+}
+
+KernelSetup setup_of(StepList const &list, Call const &call, Mode mode) {
+  KernelSetup setup{call.name,
+                    mode,
+                    operand_setups(list, call.inputs, call.input_gradients),
+                    operand_setups(list, call.weights, call.weight_gradients),
+                    operand_setups(list, call.buffers),
+                    operand_setups(list, call.outputs)};
+  // Which dimensions follow a variable one is not tracked: shape inference decides in each run.
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    if (Value const &input = list[call.inputs[i]]; input.may_shrink) {
+      setup.inputs[i].variable_dims = (1U << static_cast<unsigned>(input.shape.rank())) - 1;
+    }
+  }
+  return setup;
+}
+
+void make_kernels(Program::Impl &program, Mode mode) {
+  for (Call &call : program.list.calls) {
+    std::optional<PerDeviceState> &state = program.states.emplace_back();
+    if (call.is_view) {
+      continue;
+    }
+    state = in_context(fmt::format("node '{}'", call.name), [&] {
+      return init_kernel(program.device, call.attrs, setup_of(program.list, call, mode));
+    });
+    for (TensorShape const &shape : state->needs().saved) {
+      call.saved.push_back(
+          program.list.add({fmt::format("{}.saved{}", call.name, call.saved.size()), shape}));
+    }
+  }
+}
+
+/// Calls `touch` with each value whose memory the step reads or writes. Returns the size of its
+/// workspace.
+template <class Touch>
+size_t for_touched(Program::Impl const &program, Step const &step, Touch const &touch) {
+  auto const touch_all = [&](auto const &...lists) { (std::ranges::for_each(lists, touch), ...); };
+  auto const needs_of = [&](size_t call) -> KernelNeeds const & {
+    return program.states[call].value().needs();
+  };
+  size_t workspace = 0;
+  auto const forward = [&](ForwardStep const &s) {
+    Call const &call = program.list.calls[s.call];
+    touch_all(call.inputs, call.weights, call.buffers, call.outputs, call.saved);
+    workspace = needs_of(s.call).forward_workspace;
+  };
+  auto const backward = [&](BackwardStep const &s) {
+    Call const &call = program.list.calls[s.call];
+    KernelNeeds const &needs = needs_of(s.call);
+    touch_all(call.weights, call.buffers, call.saved);
+    for (size_t i = 0; i < call.inputs.size(); ++i) {
+      if (needs.backward_reads_input[i]) {
+        touch(call.inputs[i]);
+      }
+    }
+    for (size_t i = 0; i < call.outputs.size(); ++i) {
+      if (needs.backward_reads_output[i]) {
+        touch(call.outputs[i]);
+      }
+      if (std::optional<ValueId> const gradient = call.output_gradients[i]) {
+        touch(*gradient);
+      }
+    }
+    for (auto const *const targets : {&call.input_gradients, &call.weight_gradients}) {
+      for (std::optional<GradientTarget> const &target : *targets) {
+        if (target) {
+          touch(target->value);
+        }
+      }
+    }
+    workspace = needs.backward_workspace;
+  };
+  auto const update = [&](UpdateStep const &s) {
+    touch_all(std::array{s.weight, s.gradient, s.copy.value_or(s.weight)}, s.state);
+  };
+  std::visit(Overloaded{forward, backward, update, [&](ZeroStep const &s) { touch(s.value); },
+                        [&](CopyStep const &s) { touch_all(std::array{s.from, s.to.value}); },
+                        [&](CheckFiniteStep const &s) { touch(s.value); },
+                        [&](ClipStep const &s) { touch_all(s.gradients); }},
+             step);
+  return workspace;
+}
+
+void plan_memory(Program::Impl &program) {
+  StepList const &list = program.list;
+  size_t const value_count = list.values.size();
+  // One block for each value, then one for each step's workspace.
+  std::vector<Lifetime> blocks(value_count + program.steps.size());
+  program.is_used.resize(value_count);
+  auto const use = [&](ValueId id, size_t step) {
+    auto const root = static_cast<size_t>(list.root(id));
+    Value const &value = list.values[root];
+    if (!program.is_used[root]) {
+      program.is_used[root] = true;
+      blocks[root] = {value.storage == Storage::variable ? 0 : byte_count(value.shape), step};
+    }
+    blocks[root].last = step;
+    if (value.storage == Storage::lasting) {
+      blocks[root].first = 0;
+      blocks[root].last = program.steps.size();
+    }
+  };
+  for (size_t i = 0; i < program.steps.size(); ++i) {
+    size_t const workspace =
+        for_touched(program, program.steps[i].step, [&](ValueId id) { use(id, i); });
+    blocks[value_count + i] = {static_cast<int64_t>(workspace), i, i};
+  }
+  for (auto const *const ports : {&list.inputs, &list.outputs}) {
+    for (Port const &port : *ports) {
+      use(port.value, program.steps.size());
+    }
+  }
+
+  ArenaPlan const plan = plan_arena(blocks);
+  program.arena_bytes = plan.bytes;
+  for (size_t i = 0; i < value_count; ++i) {
+    bool const in_arena = program.is_used[i] && list.values[i].storage != Storage::variable;
+    program.offsets.push_back(in_arena ? std::optional{plan.offsets[i]} : std::nullopt);
+  }
+  for (size_t i = 0; i < program.steps.size(); ++i) {
+    program.steps[i].workspace_offset = plan.offsets[value_count + i];
+    program.steps[i].workspace_bytes = blocks[value_count + i].bytes;
+  }
+}
+
+} // namespace
+
+Program compile(ComputationGraph const &graph, Device const &device,
+                CompileOptions const &options) {
+  auto program = std::make_shared<Program::Impl>(Program::Impl{device, lower(graph, options)});
+  for (Phase const phase : {Phase::refresh, Phase::begin, Phase::pass, Phase::end}) {
+    for (Step &step : std::exchange(program->list[phase], {})) {
+      program->steps.push_back({std::move(step), phase});
+    }
+  }
+  make_kernels(*program, options.mode);
+  plan_memory(*program);
+  return Program{std::move(program)};
+}
+
+} // namespace plait

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "steps/step_list.h"
+
+namespace plait {
+
+/// Takes a graph through the stages below, in their order.
+StepList lower(ComputationGraph const &graph, CompileOptions const &options);
+
+/// The values and calls that the graph's outputs need, without steps.
+StepList make_calls(ComputationGraph const &graph);
+
+// Rewrites of the calls. None removes a value that something else reads.
+void fold_activations(StepList &steps);
+void choose_orders(StepList &steps);
+void alias_views(StepList &steps);
+
+/// For each weight that is updated and has a gradient: that gradient.
+using WeightGradients = std::map<ValueId, ValueId>;
+
+WeightGradients add_backward(StepList &steps, ComputationGraph const &graph,
+                             CompileOptions const &options);
+
+/// Products in a narrow dtype read narrow copies of their float32 weights. Returns each copy.
+using NarrowCopies = std::map<ValueId, ValueId>;
+NarrowCopies add_narrow_copies(StepList &steps);
+
+void add_updates(StepList &steps, CompileOptions const &options, WeightGradients const &gradients,
+                 NarrowCopies const &copies);
+
+} // namespace plait

@@ -1,0 +1,85 @@
+#include "steps/step_list.h"
+
+#include <fmt/ranges.h>
+
+#include "plait/op-attrs/format.h"
+#include "plait/op-attrs/overloaded.h"
+
+namespace plait {
+namespace {
+
+std::string name_all(StepList const &steps, std::initializer_list<std::vector<ValueId>> lists) {
+  std::vector<std::string_view> names;
+  for (std::vector<ValueId> const &list : lists) {
+    for (ValueId const id : list) {
+      names.emplace_back(steps[id].name);
+    }
+  }
+  return fmt::format("{}", fmt::join(names, ", "));
+}
+
+std::string name_target(StepList const &steps, GradientTarget target) {
+  return (target.mode == GradientMode::accumulate ? "+" : "") + steps[target.value].name;
+}
+
+std::string name_targets(StepList const &steps, Call const &call) {
+  std::vector<std::string> names;
+  for (auto const *const targets : {&call.input_gradients, &call.weight_gradients}) {
+    for (std::optional<GradientTarget> const &target : *targets) {
+      if (target) {
+        names.push_back(name_target(steps, *target));
+      }
+    }
+  }
+  return fmt::format("{}", fmt::join(names, ", "));
+}
+
+} // namespace
+
+OpSignature StepList::signature(Call const &call) const {
+  std::vector<TensorShape> shapes(call.inputs.size());
+  std::ranges::transform(call.inputs, shapes.begin(),
+                         [&](ValueId id) { return (*this)[id].shape; });
+  return signature_of(call.attrs, shapes);
+}
+
+void StepList::make_lasting(ValueId id) {
+  Storage &storage = (*this)[root(id)].storage;
+  storage = storage == Storage::temporary ? Storage::lasting : storage;
+}
+
+StepLabel label_of(StepList const &steps, Step const &step) {
+  return std::visit(
+      Overloaded{
+          [&](ForwardStep const &s) { return StepLabel{"forward", steps.calls[s.call].name}; },
+          [&](BackwardStep const &s) { return StepLabel{"backward", steps.calls[s.call].name}; },
+          [&](ZeroStep const &s) { return StepLabel{"zero", steps[s.value].name}; },
+          [&](CopyStep const &s) { return StepLabel{"copy", steps[s.from].name}; },
+          [&](CheckFiniteStep const &s) { return StepLabel{"check", steps[s.value].name}; },
+          [&](ClipStep const &) { return StepLabel{"clip", "gradients"}; },
+          [&](UpdateStep const &s) { return StepLabel{"update", steps[s.weight].name}; }},
+      step);
+}
+
+std::string to_string(StepList const &steps, Step const &step) {
+  std::string const detail =
+      std::visit(Overloaded{[&](ForwardStep const &s) {
+                              Call const &call = steps.calls[s.call];
+                              return fmt::format(": {} {} -> {}", call.attrs,
+                                                 name_all(steps, {call.inputs, call.weights}),
+                                                 name_all(steps, {call.outputs, call.saved}));
+                            },
+                            [&](BackwardStep const &s) {
+                              return " -> " + name_targets(steps, steps.calls[s.call]);
+                            },
+                            [&](CopyStep const &s) { return " -> " + name_target(steps, s.to); },
+                            [&](ClipStep const &s) { return fmt::format(" to {}", s.max_norm); },
+                            [&](UpdateStep const &s) { return fmt::format(": {}", s.optimizer); },
+                            [](ZeroStep const &) { return std::string{}; },
+                            [](CheckFiniteStep const &) { return std::string{}; }},
+                 step);
+  StepLabel const label = label_of(steps, step);
+  return fmt::format("{} {}{}", label.kind, label.subject, detail);
+}
+
+} // namespace plait

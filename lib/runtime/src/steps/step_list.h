@@ -1,0 +1,147 @@
+#pragma once
+
+#include "plait/runtime/program.h"
+
+namespace plait {
+
+enum class ValueId : uint32_t {};
+
+enum class Storage : uint8_t {
+  temporary, ///< In the arena, from its first use to its last.
+  lasting,   ///< In the arena, in a place of its own.
+  variable,  ///< The caller's, by name.
+};
+
+/// A tensor of the program: one of the graph's, a gradient, a saved tensor or optimizer state.
+struct Value {
+  std::string name;
+  TensorShape shape; ///< At its largest.
+  Storage storage = Storage::temporary;
+  DimOrder order;
+  bool may_shrink = false;
+  Initializer initializer;           ///< Of a variable.
+  std::optional<ValueId> alias_of;   ///< The value, itself no alias, whose memory this one is.
+  std::optional<ValueId> sized_like; ///< Of a gradient: the value whose current sizes it has.
+};
+
+struct GradientTarget {
+  ValueId value;
+  GradientMode mode;
+};
+
+/// One operator, with everything that its forward and backward steps touch.
+struct Call {
+  std::string name;
+  OpAttrs attrs;
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> weights;
+  std::vector<ValueId> buffers;
+  std::vector<ValueId> outputs;
+  /// The output is an alias of the input: there is no kernel and no step, only a shape to infer.
+  bool is_view = false;
+
+  // Empty unless the call has a backward step.
+  std::vector<std::optional<ValueId>> output_gradients;
+  std::vector<std::optional<GradientTarget>> input_gradients;
+  std::vector<std::optional<GradientTarget>> weight_gradients;
+
+  std::vector<ValueId> saved; ///< Known once the kernel is made.
+};
+
+struct ForwardStep {
+  size_t call;
+};
+
+struct BackwardStep {
+  size_t call;
+};
+
+struct ZeroStep {
+  ValueId value;
+};
+
+struct CopyStep {
+  ValueId from;
+  GradientTarget to;
+};
+
+struct CheckFiniteStep {
+  ValueId value;
+};
+
+struct ClipStep {
+  std::vector<ValueId> gradients;
+  double max_norm;
+};
+
+struct UpdateStep {
+  OptimizerAttrs optimizer;
+  ValueId weight;
+  ValueId gradient;
+  std::vector<ValueId> state;
+  std::optional<ValueId> copy;
+};
+
+using Step = std::variant<ForwardStep, BackwardStep, ZeroStep, CopyStep, CheckFiniteStep, ClipStep,
+                          UpdateStep>;
+
+enum class Phase : uint8_t {
+  refresh, ///< When something else has changed the variables.
+  begin,   ///< Before the first micro-batch.
+  pass,    ///< For each micro-batch.
+  end,     ///< After the last.
+};
+constexpr auto names_of(Phase) {
+  return name_list("refresh", "begin", "pass", "end");
+}
+
+/// An input or output of the program.
+struct Port {
+  std::string name;
+  ValueId value;
+  std::vector<InputDim> dims; ///< Of an input of the graph.
+};
+
+/// What one device does, before anything is known about kernels or memory.
+struct StepList {
+  std::vector<Value> values; ///< First the graph's tensors, under their ids.
+  std::vector<Call> calls;
+  std::array<std::vector<Step>, names_of(Phase{}).size()> phases;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+
+  Value &operator[](ValueId id) { return values[static_cast<size_t>(id)]; }
+  Value const &operator[](ValueId id) const { return values[static_cast<size_t>(id)]; }
+  std::vector<Step> &operator[](Phase phase) { return phases[static_cast<size_t>(phase)]; }
+
+  ValueId add(Value value) {
+    values.push_back(std::move(value));
+    return static_cast<ValueId>(values.size() - 1);
+  }
+
+  /// The value that owns the memory.
+  ValueId root(ValueId id) const { return (*this)[id].alias_of.value_or(id); }
+
+  /// The call's signature at the largest sizes.
+  OpSignature signature(Call const &call) const;
+
+  /// Keeps a value's memory from being reused.
+  void make_lasting(ValueId id);
+};
+
+inline ValueId value_of(TensorId tensor) {
+  return static_cast<ValueId>(tensor);
+}
+
+/// A step in a few words, such as "backward" and "fc1".
+struct StepLabel {
+  std::string_view kind;
+  std::string_view subject;
+};
+
+StepLabel label_of(StepList const &steps, Step const &step);
+
+/// A step with its operands, on one line.
+std::string to_string(StepList const &steps, Step const &step);
+
+} // namespace plait

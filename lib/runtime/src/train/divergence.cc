@@ -1,0 +1,61 @@
+#include "train/divergence.h"
+
+#include <cmath>
+
+#include "plait/op-attrs/format.h"
+
+namespace plait {
+namespace {
+
+/// Masks hold -infinity on purpose, so it is blamed only if nothing worse is found.
+enum class Health : uint8_t { finite, minus_infinity, infinity, nan };
+constexpr auto names_of(Health) {
+  return name_list("finite", "-infinity", "infinity", "NaN");
+}
+
+template <class Views>
+Health worst_of(Device const &device, Views const &views) {
+  Health worst = Health::finite;
+  for (auto const &view : views) {
+    if (!is_floating(view.dtype())) {
+      continue;
+    }
+    Array const copy = copy_to_array(device, view, DType::float32);
+    for (float const value : view_of(copy).elements<float>()) {
+      if (!std::isfinite(value)) {
+        worst = std::max(worst, std::isnan(value) ? Health::nan
+                                : value > 0       ? Health::infinity
+                                                  : Health::minus_infinity);
+      }
+    }
+  }
+  return worst;
+}
+
+} // namespace
+
+std::string locate_divergence(Executor &executor, Device const &device, StepValues values) {
+  std::string place = "it is in the model's inputs or weights";
+  Health blamed = Health::finite;
+  executor.observe([&](StepEvent const &event) {
+    if (event.tensors == nullptr || blamed > Health::minus_infinity) {
+      return;
+    }
+    if (Health const output = worst_of(device, event.tensors->outputs); output > blamed) {
+      blamed = output;
+      place = fmt::format("{} '{}' is the first to produce {}", event.op, event.subject, output);
+      if (Health const input = worst_of(device, event.tensors->inputs); input != Health::finite) {
+        place += fmt::format("; its input holds {}", input);
+      } else if (Health const weight = worst_of(device, event.tensors->weights);
+                 weight != Health::finite) {
+        place += fmt::format("; its weights hold {}", weight);
+      }
+    }
+  });
+  values.fault.fault = Fault::non_finite_value;
+  executor.run(values);
+  executor.observe(nullptr);
+  return place;
+}
+
+} // namespace plait

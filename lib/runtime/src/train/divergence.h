@@ -1,0 +1,11 @@
+#pragma once
+
+#include "plait/runtime/executor.h"
+
+namespace plait {
+
+/// Runs the executor's current inputs again, with updates blocked, and says in words where the
+/// first NaN or infinity appears. It replaces the executor's observer.
+std::string locate_divergence(Executor &executor, Device const &device, StepValues values);
+
+} // namespace plait

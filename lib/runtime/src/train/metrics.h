@@ -1,0 +1,38 @@
+#pragma once
+
+#include "plait/kernels/tensor.h"
+#include "train/objective.h"
+
+namespace plait {
+
+/// The metrics to report if the user names none.
+std::vector<Metric> default_metrics(LossKind kind);
+
+/// Gathers what the metrics need from one loss's outputs and targets, batch by batch.
+class MetricSums {
+public:
+  /// Refuses a metric that does not suit the loss. `output` is the shape of a batch of outputs.
+  MetricSums(LossTerm const &term, Dims const &output, std::span<Metric const> metrics);
+
+  /// Both are on the host; the output is float32.
+  void add(ConstTensorView const &output, ConstTensorView const &target);
+
+  double value(Metric metric);
+
+private:
+  void add_classes(ConstTensorView const &logits, ConstTensorView const &target);
+  void add_points(std::span<float const> outputs, std::span<float const> targets);
+  double area_under_curve();
+
+  Loss loss_;
+  bool wants_likelihood_;
+  bool wants_scores_;
+  double count_ = 0;
+  double correct_ = 0;
+  double surprise_ = 0;
+  double squared_error_ = 0;
+  double absolute_error_ = 0;
+  std::vector<std::pair<float, bool>> scores_;
+};
+
+} // namespace plait

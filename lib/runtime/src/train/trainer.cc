@@ -1,0 +1,182 @@
+#include "plait/runtime/trainer.h"
+
+#include "plait/op-attrs/format.h"
+#include "train/batches.h"
+#include "train/divergence.h"
+#include "train/training_setup.h"
+
+namespace plait {
+namespace {
+
+// float16 gradients underflow unless the loss is scaled up. The scale halves when they overflow,
+// and doubles after this many steps in which they did not.
+constexpr double first_loss_scale = 65536;
+constexpr int64_t steps_before_doubling = 2000;
+
+} // namespace
+
+class Trainer::Impl {
+public:
+  Impl(ComputationGraph const &model, TrainConfig const &settings,
+       std::shared_ptr<Dataset const> const &data, Variables &held)
+      : config(settings),
+        variables(held),
+        setup(set_up_training(model, config, *data, variables.device())),
+        executor(setup.program, variables),
+        batches(data, setup.feeds, setup.batch_size,
+                config.shuffle ? std::optional{config.seed} : std::nullopt),
+        total_steps(
+            config.steps.value_or(checked_product(config.epochs, batches.steps_per_epoch()))),
+        state{.loss_scale = scales_loss() ? first_loss_scale : 1,
+              .samples = data->size(),
+              .batch_size = setup.batch_size,
+              .seed = static_cast<int64_t>(config.seed),
+              .shuffle = config.shuffle} {}
+
+  bool scales_loss() const { return config.precision == DType::float16; }
+
+  StepReport step() {
+    Batch const &batch = batches.at(state.step);
+    StepReport report{.step = state.step + 1,
+                      .samples = batch.size(),
+                      .lr_factor = lr_factor(config.schedule, state.step, total_steps)};
+    int64_t const parts = std::min(config.micro_batches, batch.size());
+    for (int64_t part = 0; part < parts; ++part) {
+      int64_t const first = batch.size() * part / parts;
+      int64_t const count = batch.size() * (part + 1) / parts - first;
+      batch.set_inputs(executor, first, count);
+      for_sums(batch, count,
+               [&](std::string const &sum, std::string const &gradient, double factor) {
+                 fill_tensor(variables.device(), variables.device().stream(),
+                             executor.input(gradient, executor.output_dims(sum)),
+                             factor * state.loss_scale);
+               });
+      run({.step = state.step,
+           .seed = config.seed,
+           .skipped_steps = state.skipped_steps,
+           .first_sample = first,
+           .lr_factor = static_cast<float>(report.lr_factor),
+           .gradient_scale = static_cast<float>(1 / state.loss_scale)},
+          {part == 0, part + 1 == parts}, report);
+      for_sums(batch, count, [&](std::string const &sum, std::string const &, double factor) {
+        report.loss += factor * host_sum(variables.device(), executor.unchecked_output(sum));
+      });
+    }
+    advance(report.skipped);
+    return report;
+  }
+
+  TrainConfig config;
+  Variables &variables;
+  TrainingSetup setup;
+  Executor executor;
+  BatchStream batches;
+  int64_t total_steps;
+  TrainState state;
+  std::function<void(StepEvent const &)> observer;
+
+private:
+  /// Calls `body(output, its gradient, factor)` for each sum in the loss, where `factor` is what it
+  /// counts for in a micro-batch of `count` samples. Denominators cover the whole batch.
+  template <class Body>
+  void for_sums(Batch const &batch, int64_t count, Body const &body) const {
+    for (LossTerm const &term : setup.terms) {
+      auto const units = static_cast<double>(std::max<int64_t>(batch.units(term), 1));
+      body(term.sum, term.gradient,
+           term.loss.weight * (term.is_batch_mean ? static_cast<double>(count) : 1) / units);
+    }
+    for (Penalty const &penalty : setup.penalties) {
+      body(penalty.sum, penalty.gradient,
+           penalty.weight * static_cast<double>(count) / static_cast<double>(batch.size()));
+    }
+  }
+
+  void run(StepValues const &values, MicroBatch part, StepReport &report) {
+    executor.run(values, part);
+    StepValues const after = executor.wait();
+    if (setup.measures_norm) {
+      report.gradient_norm = after.gradient_norm;
+    }
+    if (after.fault.fault == Fault::non_finite_value) {
+      std::string const place = locate_divergence(executor, variables.device(), values);
+      executor.observe(observer);
+      fail<Diverged>("the loss is not finite at step {}: {}", report.step, place);
+    }
+    if (after.fault.fault == Fault::non_finite_gradient) {
+      require<Diverged>(scales_loss() && state.loss_scale > 1,
+                        "the gradients are not finite at step {}", report.step);
+      report.skipped = true;
+    } else if (after.fault.fault != Fault::none) {
+      in_context(fmt::format("step {}", report.step), [&] { executor.check(); });
+    }
+  }
+
+  void advance(bool skipped) {
+    ++state.step;
+    if (skipped) {
+      ++state.skipped_steps;
+      state.loss_scale /= 2;
+      state.steps_at_scale = 0;
+    } else if (scales_loss() && ++state.steps_at_scale == steps_before_doubling) {
+      state.loss_scale *= 2;
+      state.steps_at_scale = 0;
+    }
+  }
+};
+
+Trainer::Trainer(ComputationGraph const &model, TrainConfig const &config,
+                 std::shared_ptr<Dataset const> data, Variables &variables) {
+  require(data != nullptr, "there is no data to train on");
+  impl_ = std::make_unique<Impl>(model, config, std::move(data), variables);
+}
+
+Trainer::Trainer(Trainer &&) noexcept = default;
+Trainer &Trainer::operator=(Trainer &&) noexcept = default;
+Trainer::~Trainer() = default;
+
+StepReport Trainer::step() {
+  return impl_->step();
+}
+
+int64_t Trainer::total_steps() const {
+  return impl_->total_steps;
+}
+
+int64_t Trainer::steps_per_epoch() const {
+  return impl_->batches.steps_per_epoch();
+}
+
+TrainState const &Trainer::state() const {
+  return impl_->state;
+}
+
+void Trainer::restore(TrainState const &state) {
+  TrainState &own = impl_->state;
+  auto const check_same = [&](std::string_view what, auto member) {
+    require(state.*member == own.*member, "its {} was {}, but this run's is {}", what,
+            state.*member, own.*member);
+  };
+  check_same("number of samples", &TrainState::samples);
+  check_same("batch size", &TrainState::batch_size);
+  check_same("seed", &TrainState::seed);
+  check_same("shuffle setting", &TrainState::shuffle);
+  require(state.skipped_steps >= 0 && state.skipped_steps <= state.step && state.loss_scale >= 1,
+          "{} is not a state that training can reach", state);
+  own = state;
+  own.loss_scale = impl_->scales_loss() ? state.loss_scale : 1;
+}
+
+Program const &Trainer::program() const {
+  return impl_->setup.program;
+}
+
+Variables &Trainer::variables() const {
+  return impl_->variables;
+}
+
+void Trainer::observe(std::function<void(StepEvent const &)> observer) {
+  impl_->observer = observer;
+  impl_->executor.observe(std::move(observer));
+}
+
+} // namespace plait

@@ -1,0 +1,112 @@
+#include "train/training_setup.h"
+
+#include <fnmatch.h>
+
+#include "plait/op-attrs/format.h"
+#include "plait/runtime/trainer.h"
+#include "plait/runtime/transforms.h"
+
+namespace plait {
+namespace {
+
+bool matches(std::string const &pattern, std::string const &name) {
+  return pattern == name || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+}
+
+/// The group of each weight; one that changes nothing if none matches.
+std::map<std::string, ParameterGroup> assign_groups(ComputationGraph const &model,
+                                                    std::span<ParameterGroup const> groups) {
+  std::map<std::string, ParameterGroup> assigned;
+  std::vector<std::string_view> names;
+  for (GraphTensor const &tensor : model.tensors()) {
+    if (tensor.role == TensorRole::weight) {
+      auto const group = std::ranges::find_if(groups, [&](ParameterGroup const &candidate) {
+        return std::ranges::any_of(
+            candidate.match, [&](auto const &pattern) { return matches(pattern, tensor.name); });
+      });
+      assigned[tensor.name] = group == groups.end() ? ParameterGroup{} : *group;
+      names.emplace_back(tensor.name);
+    }
+  }
+  for (ParameterGroup const &group : groups) {
+    for (std::string const &pattern : group.match) {
+      if (std::ranges::none_of(assigned,
+                               [&](auto const &one) { return matches(pattern, one.first); })) {
+        fail("a group matches nothing: {}", unknown_name_message("weight", pattern, names));
+      }
+    }
+  }
+  return assigned;
+}
+
+void add_penalties(GraphBuilder &builder, std::string const &name, ParameterGroup const &group,
+                   std::vector<Penalty> &penalties) {
+  auto const add = [&](std::string_view kind, double strength, OpAttrs const &each,
+                       std::vector<TensorId> const &inputs) {
+    if (strength > 0) {
+      std::string const sum = builder.unused_name(fmt::format("{}.{}", name, kind));
+      builder.add(sum, each, inputs);
+      penalties.push_back({sum, gradient_name(sum), strength});
+    }
+  };
+  TensorId const weight = builder.graph().at(name);
+  add("l1", group.l1, UnaryAttrs{UnaryOp::abs}, {weight});
+  add("l2", group.l2, BinaryAttrs{BinaryOp::mul}, {weight, weight});
+}
+
+void check_micro_batches(ComputationGraph const &graph, int64_t samples, int64_t micro_batches) {
+  check_batch_size(graph, samples / micro_batches);
+  check_batch_size(graph, (samples + micro_batches - 1) / micro_batches);
+}
+
+} // namespace
+
+TrainingSetup set_up_training(ComputationGraph const &model, TrainConfig const &config,
+                              Dataset const &data, Device const &device) {
+  check_config(config);
+  int64_t const batch_size = batch_size_for(model, config);
+  require(config.micro_batches <= batch_size, "a batch of {} cannot be cut into {} micro-batches",
+          batch_size, config.micro_batches);
+  Objective objective{model, data, (batch_size - 1) / config.micro_batches + 1};
+  CompileOptions options{.mode = Mode::training,
+                         .checks_finite = true,
+                         .clip_norm = config.clip_norm,
+                         .accumulates = config.micro_batches > 1};
+  if (config.precision == DType::float16 && !options.clip_norm) {
+    options.clip_norm = std::numeric_limits<double>::infinity();
+  }
+  for (Loss const &loss : losses_for(model, config, data.fields())) {
+    options.differentiated.push_back(objective.add_loss(loss).sum);
+  }
+  std::vector<Penalty> penalties;
+  for (auto const &[name, group] : assign_groups(model, config.groups)) {
+    if (!group.frozen) {
+      options.optimizers[name] = changed(config.optimizer, group.optimizer);
+      add_penalties(objective.builder, name, group, penalties);
+    }
+  }
+  require(!options.optimizers.empty(), "the model has no weights to train");
+  for (Penalty const &penalty : penalties) {
+    options.differentiated.push_back(penalty.sum);
+  }
+  for (std::string const &name : options.differentiated) {
+    objective.builder.output(objective.builder.graph().at(name));
+  }
+
+  ComputationGraph const graph = objective.builder.build();
+  check_micro_batches(graph, std::min(batch_size, data.size()), config.micro_batches);
+  check_micro_batches(graph, data.size() % batch_size, config.micro_batches);
+  return {batch_size,
+          std::move(objective.feeds),
+          std::move(objective.terms),
+          std::move(penalties),
+          options.clip_norm.has_value(),
+          compile(with_precision(graph, config.precision), device, options)};
+}
+
+Program compile_training(ComputationGraph const &model, TrainConfig const &config,
+                         Dataset const &data, Device const &device) {
+  return set_up_training(model, config, data, device).program;
+}
+
+} // namespace plait
