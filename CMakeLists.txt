@@ -32,7 +32,7 @@ endif()
 
 include(PlaitPackage)
 
-if(PLAIT_BENCH AND EXISTS ${PROJECT_SOURCE_DIR}/bench/CMakeLists.txt)
+if(PLAIT_BENCH)
   add_subdirectory(bench)
 endif()
 

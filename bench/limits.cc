@@ -1,0 +1,117 @@
+// Prints one of the machine's limits, measured on OMP_NUM_THREADS threads. It shares no code with
+// Plait, so that a slow kernel cannot lower the bar that it is held to.
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+#include <iostream>
+#include <memory>
+#include <random>
+#include <stdexcept>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include <oneapi/dnnl/dnnl.hpp>
+
+namespace {
+
+using DataType = dnnl::memory::data_type;
+using Format = dnnl::memory::format_tag;
+
+/// How many billions of `amount` the median call of `work` does in a second.
+template <class Work>
+double billions_per_second(double amount, Work const &work) {
+  constexpr size_t least_calls = 5;
+  constexpr double least_seconds = 0.2;
+  work();
+  std::vector<double> seconds;
+  for (double total = 0; total < least_seconds || seconds.size() < least_calls;) {
+    auto const start = std::chrono::steady_clock::now();
+    work();
+    std::chrono::duration<double> const taken = std::chrono::steady_clock::now() - start;
+    total += seconds.emplace_back(taken.count());
+  }
+  std::ranges::sort(seconds);
+  return amount / seconds[seconds.size() / 2] / 1e9;
+}
+
+/// A processor may draw less power, and so run faster, on zeros.
+dnnl::memory random_matrix(dnnl::memory::desc const &layout, int64_t size,
+                           dnnl::stream const &stream) {
+  std::minstd_rand generator{std::random_device{}()};
+  std::uniform_real_distribution<float> uniform{-1, 1};
+  std::vector<float> values(size * size);
+  std::ranges::generate(values, [&] { return uniform(generator); });
+  dnnl::memory plain{{{size, size}, DataType::f32, Format::ab}, stream.get_engine(), values.data()};
+  dnnl::memory matrix{layout, stream.get_engine()};
+  dnnl::reorder{plain, matrix}.execute(stream, plain, matrix);
+  return matrix;
+}
+
+/// GFLOP/s of a large square product, with the operands in the layouts that oneDNN likes best.
+double gemm_rate(DataType type) {
+  constexpr int64_t size = 1536;
+  dnnl::engine const engine{dnnl::engine::kind::cpu, 0};
+  dnnl::stream stream{engine};
+  dnnl::memory::desc const operand{{size, size}, type, Format::any};
+  dnnl::memory::desc const result{{size, size}, DataType::f32, Format::any};
+#if DNNL_VERSION_MAJOR >= 3
+  dnnl::matmul::primitive_desc const description{engine, operand, operand, result};
+#else
+  dnnl::matmul::primitive_desc const description{{operand, operand, result}, engine};
+#endif
+  dnnl::matmul const product{description};
+  std::unordered_map<int, dnnl::memory> const arguments{
+      {DNNL_ARG_SRC, random_matrix(description.src_desc(), size, stream)},
+      {DNNL_ARG_WEIGHTS, random_matrix(description.weights_desc(), size, stream)},
+      {DNNL_ARG_DST, {description.dst_desc(), engine}}};
+  return billions_per_second(2.0 * size * size * size, [&] {
+    product.execute(stream, arguments);
+    stream.wait();
+  });
+}
+
+/// GB/s of reading a buffer far larger than the caches.
+double read_bandwidth() {
+  constexpr int64_t chunk = int64_t{1} << 20U;
+  constexpr int64_t chunks = 1024;
+  auto const bytes = std::make_unique_for_overwrite<char[]>(chunk * chunks);
+  // Each thread first touches what it will read, which puts the pages near it.
+#pragma omp parallel for schedule(static)
+  for (int64_t i = 0; i < chunks; ++i) {
+    std::memset(&bytes[i * chunk], 1, chunk);
+  }
+  return billions_per_second(chunk * chunks, [&] {
+    // The C library's search picks the widest vectors at run time, and reads on to the end.
+    bool found = false;
+#pragma omp parallel for schedule(static) reduction(|| : found)
+    for (int64_t i = 0; i < chunks; ++i) {
+      found = found || std::memchr(&bytes[i * chunk], 0, chunk) != nullptr;
+    }
+    if (found) {
+      throw std::runtime_error("the buffer does not hold what was written to it");
+    }
+  });
+}
+
+} // namespace
+
+int main(int argc, char **argv) try {
+  std::string_view const what = argc == 2 ? argv[1] : "";
+  if (what == "f32" || what == "bf16") {
+    std::cout << gemm_rate(what == "f32" ? DataType::f32 : DataType::bf16) << '\n';
+  } else if (what == "read") {
+    std::cout << read_bandwidth() << '\n';
+  } else if (what == "version") {
+    dnnl::version_t const &version = *dnnl::version();
+    std::cout << version.major << '.' << version.minor << '.' << version.patch << '\n';
+  } else {
+    std::cerr << "usage: plait-limits f32|bf16|read|version\n";
+    return 2;
+  }
+  return 0;
+} catch (std::exception const &error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}

@@ -1,0 +1,88 @@
+"""Runs Plait and the program that measures the machine's limits."""
+
+import json
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+
+class Failed(Exception):
+    """A program did not run. The message says why."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    model: str
+    precision: str
+
+    def __str__(self) -> str:
+        return f"{self.model} {self.precision}"
+
+
+@dataclass(frozen=True)
+class Steps:
+    seconds: list[float]
+    peak_bytes: int
+    wall_seconds: float
+
+
+def environment(threads: int) -> dict[str, str]:
+    """Ours, without the settings that would slow one side down or speed it up."""
+    tuning = ("OPENBLAS_", "MALLOC_", "MKL_NUM_THREADS", "LD_PRELOAD")
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(tuning)}
+    return {**kept, "OMP_NUM_THREADS": str(threads)}
+
+
+def failure(status: int, errors: str) -> Failed:
+    lines = [line for line in errors.splitlines() if line.strip()]
+    # PyTorch follows an exception's message with advice.
+    causes = [line for line in lines if "Error" in line and not line.startswith(" ")] or lines
+    ending = f"killed by signal {-status}" if status < 0 else f"exit status {status}"
+    return Failed(f"{causes[-1]} ({ending})" if causes else ending)
+
+
+@dataclass(frozen=True)
+class Build:
+    folder: Path
+    threads: int
+
+    def output(self, program: str, *arguments: str) -> str:
+        return self._run(program, arguments)[0]
+
+    def limit(self, name: str) -> float:
+        """GFLOP/s for "f32" and "bf16", and GB/s for "read"."""
+        return float(self.output("plait-limits", name))
+
+    def flops(self, model: str) -> float:
+        report = json.loads(self.output("plait", "inspect", model, "--json"))
+        return float(report["training"]["flops"])
+
+    def train(self, workload: Workload, steps: int) -> Steps:
+        with tempfile.NamedTemporaryFile("r") as log:
+            flags = f"--precision {workload.precision} --threads {self.threads} --steps {steps}"
+            arguments = ["train", workload.model, "--data", "random", "--log", log.name]
+            start = time.perf_counter()
+            _, peak_bytes = self._run("plait", [*arguments, *flags.split()])
+            wall_seconds = time.perf_counter() - start
+            return Steps([json.loads(line)["seconds"] for line in log], peak_bytes, wall_seconds)
+
+    def _run(self, program: str, arguments: Sequence[str]) -> tuple[str, int]:
+        """Returns what the program printed, and its peak resident bytes."""
+        command = [str(self.folder / "bin" / program), *arguments]
+        with tempfile.TemporaryFile("w+") as output:
+            try:
+                process = subprocess.Popen(
+                    command, stdout=output, stderr=output, env=environment(self.threads)
+                )
+            except OSError as error:
+                raise Failed(f"{command[0]}: {error.strerror}") from error
+            _, status, usage = os.wait4(process.pid, 0)
+            process.returncode = os.waitstatus_to_exitcode(status)
+            output.seek(0)
+            if process.returncode != 0:
+                raise failure(process.returncode, output.read())
+            return output.read().strip(), usage.ru_maxrss * 1024

@@ -1,0 +1,99 @@
+"""Writes results as Markdown."""
+
+from collections.abc import Callable
+from statistics import median
+
+from measure import GEMM, PLAIT, Footprint, Result
+
+Column = Callable[[Result], str]
+
+
+def table(columns: dict[str, Column], results: list[Result]) -> str:
+    columns = {
+        "Model": lambda result: f"`{result.workload.model}`",
+        "Precision": lambda result: result.workload.precision,
+        **columns,
+    }
+    rows = [list(columns), *([cell(result) for cell in columns.values()] for result in results)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    rows.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)
+
+
+def milliseconds(name: str) -> Column:
+    def cell(result: Result) -> str:
+        if seconds := result.median(name):
+            return f"{seconds * 1e3:.2f}" if seconds < 0.1 else f"{seconds * 1e3:.0f}"
+        return "failed" if name in result.failures else "-"
+
+    return cell
+
+
+def speedup(variants: list[str]) -> Column:
+    """Over the fastest of `variants`: the ratio of the medians, and its range over the rounds."""
+
+    def cell(result: Result) -> str:
+        timed = [result.rounds[name] for name in variants if name in result.rounds]
+        if not timed or PLAIT not in result.rounds:
+            return "-"
+        best, plait = min(timed, key=median), result.rounds[PLAIT]
+        ratios = [theirs / ours for theirs, ours in zip(best, plait, strict=True)]
+        return f"{median(best) / median(plait):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+
+    return cell
+
+
+def plait_rate(result: Result) -> str:
+    seconds, gemm = result.median(PLAIT), result.median(GEMM)
+    if not seconds:
+        return "-"
+    rate = result.flops / seconds / 1e9
+    return f"{rate:.0f} ({rate / gemm:.0%} of GEMM)" if gemm else f"{rate:.0f}"
+
+
+def gemm_rate(result: Result) -> str:
+    gemm = result.median(GEMM)
+    return f"{gemm:.0f}" if gemm else "-"
+
+
+def megabytes(footprint: Footprint | None) -> str:
+    return f"{footprint.peak_bytes / 1e6:.0f}" if footprint else "-"
+
+
+def start_seconds(footprint: Footprint | None) -> str:
+    return f"{footprint.start_seconds:.2f}" if footprint else "-"
+
+
+def report(facts: list[str], variants: list[str], results: list[Result]) -> str:
+    speed: dict[str, Column] = {
+        "Plait, ms a step": milliseconds(PLAIT),
+        "GFLOP a step": lambda result: f"{result.flops / 1e9:.3g}" if result.flops else "-",
+        "GFLOP/s": plait_rate,
+        "GEMM, GFLOP/s": gemm_rate,
+        "Peak MB": lambda result: megabytes(result.plait),
+        "Start to first step, s": lambda result: start_seconds(result.plait),
+    }
+    parts = ["\n".join(f"- {fact}" for fact in facts), "## Plait", table(speed, results)]
+    if variants:
+        times = {name: milliseconds(name) for name in [PLAIT, *variants]}
+        footprints: dict[str, Column] = {
+            "Plait, peak MB": lambda result: megabytes(result.plait),
+            "PyTorch, peak MB": lambda result: megabytes(result.pytorch),
+            "Plait, start s": lambda result: start_seconds(result.plait),
+            "PyTorch, start s": lambda result: start_seconds(result.pytorch),
+        }
+        parts += [
+            "## Beside PyTorch",
+            "Milliseconds a step. The speed-up is PyTorch's best time over Plait's, with its range"
+            " over the rounds.",
+            table(times | {"Speed-up": speedup(variants)}, results),
+            "Resident memory and time to the end of the first step, each in a fresh process."
+            " PyTorch is stock eager.",
+            table(footprints, results),
+        ]
+    failures = [
+        f"- {r.workload}, {name}: {why}" for r in results for name, why in r.failures.items()
+    ]
+    if failures:
+        parts += ["## Failed to run", "\n".join(failures)]
+    return "\n\n".join(parts)

@@ -1,0 +1,108 @@
+"""Times training steps of Plait beside PyTorch's best and the machine's limits, as Markdown.
+
+A step is forward, backward and update, on random data. PyTorch runs eager and under torch.compile,
+each stock and with OpenBLAS preloaded, and always with fused optimizers, channels-last and a malloc
+that keeps its memory. The sides take turns for several rounds, and every figure is a median.
+The exit status is 1 if anything failed to run.
+"""
+
+import argparse
+import os
+import platform
+import sys
+from contextlib import ExitStack
+from itertools import product
+from pathlib import Path
+
+from measure import measure, say
+from peer import SMALLEST, VARIANTS, open_peer
+from programs import Build, Failed, Workload
+from report import report
+
+MODELS = ["mlp", "cnn", "gpt"]
+PRECISIONS = ["f32", "bf16"]
+
+
+def count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number above 0, got '{text}'")
+    return int(text)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    release = Path(__file__).resolve().parents[1] / "build/release"
+    cores = len(os.sched_getaffinity(0))
+
+    def names(text: str) -> list[str]:
+        return text.split(",")
+
+    add = parser.add_argument
+    add("--build", type=Path, default=release, metavar="DIR", help="built with PLAIT_BENCH=ON")
+    add("--models", type=names, default=MODELS, metavar="A,B", help=f"default: {','.join(MODELS)}")
+    add("--precisions", type=names, default=PRECISIONS, metavar="A,B", help="default: f32,bf16")
+    add("--threads", type=count, default=cores, metavar="N", help="default: all cores")
+    add("--rounds", type=count, default=5, metavar="N", help="turns for each side (default 5)")
+    add("--no-peers", action="store_true", help="leave out PyTorch")
+    add("--no-compile", action="store_true", help="leave out torch.compile, which is slow to start")
+    arguments = parser.parse_args()
+    for precision in set(arguments.precisions) - set(PRECISIONS):
+        parser.error(f"unknown precision '{precision}'; there are {' and '.join(PRECISIONS)}")
+    return arguments
+
+
+def processor() -> str:
+    lines = Path("/proc/cpuinfo").read_text().split("\n\n")[0].splitlines()
+    info = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
+    if "model name" not in info or "cpu family" not in info:
+        return platform.machine()
+    # A virtual machine's name for it often omits the generation.
+    return f"{info['model name']} (family {info['cpu family']}, model {info['model']})"
+
+
+def machine_facts(build: Build, rounds: int) -> list[str]:
+    return [
+        f"{processor()}; threads: {build.threads}; rounds: {rounds}",
+        f"Streaming read: {build.limit('read'):.0f} GB/s",
+        f"{build.output('plait', '--version')}, oneDNN {build.output('plait-limits', 'version')}",
+    ]
+
+
+def pytorch_fact(threads: int) -> str:
+    with open_peer(SMALLEST, threads) as peer:
+        answer = peer.ask()
+    return (
+        f"PyTorch {answer['version']} on Python {platform.python_version()};"
+        f" importing it takes {answer['peak_bytes'] / 1e6:.0f} MB"
+    )
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    build = Build(arguments.build, arguments.threads)
+    variants = [v for v in VARIANTS if not (v.compiled and arguments.no_compile)]
+    try:
+        facts = machine_facts(build, arguments.rounds)
+        if arguments.no_peers:
+            variants = []
+        else:
+            facts.append(pytorch_fact(build.threads))
+    except Failed as error:
+        say(str(error))
+        return 1
+
+    with ExitStack() as stack:
+        peers = [stack.enter_context(open_peer(variant, build.threads)) for variant in variants]
+        results = [
+            measure(build, peers, Workload(model, precision), arguments.rounds)
+            for model, precision in product(arguments.models, arguments.precisions)
+        ]
+    print(report(facts, [str(variant) for variant in variants], results))
+    return int(any(result.failures for result in results))
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit(130)

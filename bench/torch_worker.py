@@ -1,0 +1,64 @@
+"""Trains in PyTorch on request: a JSON line in, a JSON line out. peer.py is the other end."""
+
+import json
+import os
+import sys
+import time
+from typing import Any
+
+import torch
+from torch_models import MODELS
+
+
+class Training:
+    def __init__(self, model: str, precision: str, compiled: bool) -> None:
+        torch.manual_seed(0)
+        self.model = MODELS[model]()
+        self.model.to(memory_format=torch.channels_last)
+        self.optimizer = self.model.optimizer()
+        self.autocast = precision == "bf16"
+        self.loss = self.model.loss
+        if compiled:
+            torch.compiler.reset()
+            self.loss = torch.compile(self.model.loss, fullgraph=True, dynamic=False)
+
+    def step(self) -> float:
+        """Returns the seconds that forward, backward and update took."""
+        # A batch that repeats is soon learnt by heart, and vanishing gradients are slow.
+        x, target = self.model.random_batch(self.model.batch_size)
+        if x.dim() == 4:
+            x = x.to(memory_format=torch.channels_last)
+        start = time.perf_counter()
+        with torch.autocast("cpu", torch.bfloat16, enabled=self.autocast):
+            loss = self.loss(x, target)
+        loss.backward()
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        seconds = time.perf_counter() - start
+        if not loss.isfinite():
+            raise ArithmeticError("the loss is not finite")
+        return seconds
+
+
+def peak_bytes() -> int:
+    with open("/proc/self/status") as status:
+        return next(int(line.split()[1]) * 1024 for line in status if line.startswith("VmHWM:"))
+
+
+def main() -> None:
+    # Whatever a library prints must not be taken for an answer.
+    answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    torch.set_num_threads(int(os.environ["OMP_NUM_THREADS"]))
+    for line in sys.stdin:
+        request = json.loads(line)
+        answer: dict[str, Any] = {"version": torch.__version__}
+        if "load" in request:
+            training = Training(**request["load"])
+        if "steps" in request:
+            answer["seconds"] = [training.step() for _ in range(request["steps"])]
+        print(json.dumps({**answer, "peak_bytes": peak_bytes()}), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    main()
