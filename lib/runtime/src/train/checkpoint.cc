@@ -1,11 +1,13 @@
 #include "plait/runtime/checkpoint.h"
 
 #include <cmath>
+#include <set>
 
 #include "json_fields.h"
 #include "plait/io/checksum.h"
 #include "plait/io/file.h"
 #include "plait/io/safetensors.h"
+#include "program/program_impl.h"
 
 namespace plait {
 namespace {
@@ -70,6 +72,37 @@ bool is_finite(Array const &array) {
   });
 }
 
+/// The weights that a step updates, and buffers such as running statistics.
+std::vector<std::string> trained_variables(Program const &program) {
+  std::vector<std::string> names = program.updated_weights();
+  StepList const &list = program.impl().list;
+  for (Call const &call : list.calls) {
+    for (ValueId const buffer : call.buffers) {
+      names.push_back(list[buffer].name);
+    }
+  }
+  return names;
+}
+
+void check_belongs(Checkpoint const &checkpoint, Trainer const &trainer) {
+  for (VariableOperand const &needed : trainer.program().variables()) {
+    auto const found = checkpoint.variables.find(needed.name);
+    require(found != checkpoint.variables.end(),
+            "it lacks '{}', so it is of another model or optimizer", needed.name);
+    require(found->second.shape == needed.shape, "its '{}' is {}, but this model's is {}",
+            needed.name, found->second.shape, needed.shape);
+  }
+  // It may also hold weights that no loss depends on, and variables of the caller's own.
+  std::set<std::string_view> known;
+  for (Value const &value : trainer.program().impl().list.values) {
+    known.insert(value.name);
+  }
+  for (auto const &entry : checkpoint.variables) {
+    require(known.contains(entry.first) || trainer.variables().contains(entry.first),
+            "this run has no '{}', so it is of another model or optimizer", entry.first);
+  }
+}
+
 } // namespace
 
 std::optional<Checkpoint> read_checkpoint(fs::path const &folder) {
@@ -114,13 +147,7 @@ bool CheckpointFolder::resume(Trainer &trainer) const {
   }
   Variables &variables = trainer.variables();
   in_context(fmt::format("{}: cannot resume the checkpoint", folder_.string()), [&] {
-    for (VariableOperand const &needed : trainer.program().variables()) {
-      auto const found = checkpoint->variables.find(needed.name);
-      require(found != checkpoint->variables.end(),
-              "it lacks '{}', so it is of another model or optimizer", needed.name);
-      require(found->second.shape == needed.shape, "its '{}' is {}, but this model's is {}",
-              needed.name, found->second.shape, needed.shape);
-    }
+    check_belongs(*checkpoint, trainer);
     trainer.restore(checkpoint->state);
     for (auto const &[name, array] : checkpoint->variables) {
       variables.assign(name, array.shape, array);
@@ -135,7 +162,7 @@ void CheckpointFolder::save(Trainer const &trainer) const {
   for (std::string const &name : trainer.variables().names()) {
     file.tensors[name] = trainer.variables().to_array(name);
   }
-  for (std::string const &name : trainer.program().updated_weights()) {
+  for (std::string const &name : trained_variables(trainer.program())) {
     require<Diverged>(is_finite(file.tensors.at(name)),
                       "'{}' is not finite after step {}, so the checkpoint stays as it was", name,
                       state.step);

@@ -59,7 +59,7 @@ public:
   Trainer &operator=(Trainer &&) noexcept;
   ~Trainer();
 
-  /// If it throws, the step does not count and no weight has changed.
+  /// If it throws, the step does not count and no weight has changed; running statistics may have.
   StepReport step();
 
   int64_t total_steps() const;
