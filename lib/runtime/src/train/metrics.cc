@@ -43,6 +43,14 @@ struct ClassRow {
     }
     return max + std::log(sum);
   }
+
+  double surprise_at(ClassRow const &probabilities, double log_sum) const {
+    double sum = 0;
+    for (int64_t i = 0; i < classes; ++i) {
+      sum += probabilities[i] == 0 ? 0 : probabilities[i] * (log_sum - (*this)[i]);
+    }
+    return sum;
+  }
 };
 
 } // namespace
@@ -97,7 +105,8 @@ void MetricSums::add_classes(ConstTensorView const &logits, ConstTensorView cons
     count_ += 1;
     correct_ += guess == truth && !std::isnan(row[guess]) ? 1 : 0;
     if (wants_likelihood_) {
-      surprise_ += row.log_sum_exp(row[guess]) - row[truth];
+      double const log_sum = row.log_sum_exp(row[guess]);
+      surprise_ += has_ids ? log_sum - row[truth] : row.surprise_at(row_of(target), log_sum);
     }
     if (wants_scores_) {
       scores_.emplace_back(row[1] - row[0], truth == 1);
