@@ -12,7 +12,7 @@ void eval(Options const &options) {
   Variables variables{open_device(options), model.config.seed};
   DataSplits const splits = load_data(options, model);
   std::shared_ptr<Dataset const> const data = splits.test ? splits.test : splits.train;
-  check_outputs({options.predictions});
+  check_outputs(options);
   use_weights(variables, model.graph, options);
   if (options.checkpoint) {
     std::optional<Checkpoint> const checkpoint = read_checkpoint(*options.checkpoint);

@@ -27,16 +27,29 @@ Attribute parse_setting(std::string const &setting) {
   return {setting.substr(0, equals), value};
 }
 
+bool is_builtin(std::string const &model) {
+  return std::ranges::count(builtin_models(), model, &ModelInfo::name) > 0;
+}
+
+/// However they are spelt. Devices and pipes can be shared, so they do not count.
+bool same_file(std::string const &path, Options::Text const &other) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  auto const resolved = [&](std::string const &given) {
+    return fs::weakly_canonical(fs::absolute(given, error), error);
+  };
+  return other && !fs::is_other(path, error) && resolved(path) == resolved(*other) && !error;
+}
+
 Model find_model(Options const &options) {
   Attributes settings;
   for (std::string const &setting : options.settings) {
     settings.push_back(for_flag("--set", [&] { return parse_setting(setting); }));
   }
-  bool const is_builtin = std::ranges::count(builtin_models(), options.model, &ModelInfo::name) > 0;
   std::error_code ignored;
   bool const is_path = options.model.find_first_of("./") != std::string::npos ||
                        std::filesystem::exists(options.model, ignored);
-  if (is_builtin || !is_path) {
+  if (is_builtin(options.model) || !is_path) {
     return for_flag("", [&] { return make_model(options.model, settings); });
   }
   Model model{read_graph(options.model)};
@@ -128,13 +141,26 @@ std::string const &needed(Options::Text const &value, std::string_view flag) {
   return *value;
 }
 
-void check_outputs(std::initializer_list<Options::Text> paths) {
-  for (Options::Text const &path : paths) {
-    if (path) {
-      require<UsageError>(std::ranges::count(paths, path) == 1 || path->starts_with("/dev/"),
-                          "two outputs would both be written to {}", *path);
-      check_writable(*path);
+void check_outputs(Options const &options) {
+  Options::Text const model = is_builtin(options.model) ? Options::Text{} : options.model;
+  Options::Text const data = options.data == "random" ? Options::Text{} : options.data;
+  std::array const outputs{&options.save,  &options.log,         &options.plot,
+                           &options.trace, &options.predictions, &options.outputs};
+  for (Options::Text const *const output : outputs) {
+    if (!*output) {
+      continue;
     }
+    for (Options::Text const *const other : outputs) {
+      require<UsageError>(other == output || !same_file(**output, *other),
+                          "two outputs would both be written to {}", **output);
+    }
+    // Only new weights may take the place of the old.
+    Options::Text const weights = output == &options.save ? Options::Text{} : options.weights;
+    for (Options::Text const &input : {model, data, weights, options.config, options.inputs}) {
+      require<UsageError>(!same_file(**output, input),
+                          "{} is read by this command, so no output may replace it", **output);
+    }
+    check_writable(**output);
   }
 }
 

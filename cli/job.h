@@ -26,7 +26,7 @@ DataSplits load_data(Options const &options, Model const &model);
 /// The value of a flag that the command cannot do without.
 std::string const &needed(Options::Text const &value, std::string_view flag);
 
-/// Fails before any work is done if one of these files could not be written.
-void check_outputs(std::initializer_list<Options::Text> paths);
+/// Fails before any work is done if an output could not be written, or would replace an input.
+void check_outputs(Options const &options);
 
 } // namespace plait::cli

@@ -37,7 +37,7 @@ void run(Options const &options) {
   Model const model = load_model(options);
   Variables variables{open_device(options), model.config.seed};
   NamedArrays const inputs = read_safetensors(inputs_path).tensors;
-  check_outputs({options.outputs, options.save});
+  check_outputs(options);
   use_weights(variables, model.graph, options);
 
   RunOptions const how{.mode = options.training ? Mode::training : Mode::inference,

@@ -153,7 +153,7 @@ void train(Options const &options) {
   DataSplits const data = load_data(options, model);
   require(data.train != nullptr, "{} has only a test split", options.data.value());
   Saver saver{options};
-  check_outputs({options.save, options.log, options.plot, options.trace});
+  check_outputs(options);
   use_weights(variables, model.graph, options);
 
   Trainer trainer{model.graph, model.config, data.train, variables};
