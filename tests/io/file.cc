@@ -1,15 +1,14 @@
 #include "plait/io/file.h"
 
 #include <array>
-#include <csignal>
 #include <thread>
 
 #include <fcntl.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "fixtures.h"
+#include "support/size_limit.h"
 
 namespace plait::test {
 namespace {
@@ -17,27 +16,6 @@ namespace {
 int64_t count_entries(TempFolder const &folder) {
   return std::distance(fs::directory_iterator{folder.path()}, {});
 }
-
-/// Makes writes fail beyond a size, as they do when a disk fills up.
-class SizeLimit {
-public:
-  explicit SizeLimit(rlim_t bytes) : handler_(std::signal(SIGXFSZ, SIG_IGN)) {
-    getrlimit(RLIMIT_FSIZE, &before_);
-    rlimit const limit{bytes, before_.rlim_max};
-    setrlimit(RLIMIT_FSIZE, &limit);
-  }
-  SizeLimit(SizeLimit const &) = delete;
-  SizeLimit &operator=(SizeLimit const &) = delete;
-
-  ~SizeLimit() {
-    setrlimit(RLIMIT_FSIZE, &before_);
-    std::ignore = std::signal(SIGXFSZ, handler_);
-  }
-
-private:
-  void (*handler_)(int);
-  rlimit before_{};
-};
 
 TEST_CASE("write_file creates and replaces a file, and leaves nothing else") {
   TempFolder const folder;
