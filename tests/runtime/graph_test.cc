@@ -121,6 +121,7 @@ TEST_CASE("graph JSON: each mistake is named") {
            {R"("name": "fc1")", R"("name": 1)", "nodes[0]: name"},
            {R"("name": "fc1")", R"("name": "x")", "already taken"},
            {"linear", "liner", "'linear'"},
+           {"linear", "LINEAR", "did you mean 'linear'"},
            {R"(["x"])", R"(["fc1"])", "unknown tensor 'fc1'"},
            {R"(["x"])", R"("x")", "'inputs' must be a list"},
            {R"(["x"])", "[]", "node 'fc1'"},

@@ -218,11 +218,12 @@ TEST_CASE("a user's allocator serves training and gets it all back; a steady ste
                                  variables.total_bytes() + trainer.program().arena_bytes()));
     size_t const taken = tracker->allocations();
     trainer.step();
-    CHECK(count_allocations([&] {
-            for (int i = 0; i < 5; ++i) {
-              trainer.step();
-            }
-          }) == 0);
+    int const allocations = count_allocations([&] {
+      for (int i = 0; i < 5; ++i) {
+        trainer.step();
+      }
+    });
+    CHECK(allocations == 0);
     CHECK(tracker->allocations() == taken);
   }
   CHECK(tracker->bytes_in_use() == 0);

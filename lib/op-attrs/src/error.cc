@@ -1,6 +1,7 @@
 #include "plait/op-attrs/error.h"
 
 #include <algorithm>
+#include <cctype>
 #include <numeric>
 #include <vector>
 
@@ -10,13 +11,17 @@
 namespace plait {
 namespace {
 
+int lower_case(char letter) {
+  return std::tolower(static_cast<unsigned char>(letter));
+}
+
 size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
   for (char const letter : a) {
     size_t diagonal = row[0]++;
     for (size_t j = 1; j < row.size(); ++j) {
-      size_t const replaced = diagonal + (letter == b[j - 1] ? 0 : 1);
+      size_t const replaced = diagonal + (lower_case(letter) == lower_case(b[j - 1]) ? 0 : 1);
       diagonal = std::exchange(row[j], std::min({replaced, row[j] + 1, row[j - 1] + 1}));
     }
   }
