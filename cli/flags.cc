@@ -91,7 +91,9 @@ private:
   CLI::Option *value(std::string const &flag, std::string const &value_name,
                      std::string const &help,
                      std::function<void(std::string const &)> const &store) {
-    return app_.add_option_function<std::string>(flag, store, help)->type_name(value_name);
+    return app_.add_option_function<std::string>(flag, store, help)
+        ->type_name(value_name)
+        ->take_last();
   }
 
   CLI::App &app_;

@@ -99,8 +99,9 @@ public:
       step();
     }
     saver_.save(trainer_);
-    progress_.say(fmt::format("{} {} steps in {}", trainer_.done() ? "trained" : "stopped after",
-                              trainer_.state().step - first_step,
+    int64_t const steps = trainer_.state().step - first_step;
+    progress_.say(fmt::format("{} {} step{} in {}", trainer_.done() ? "trained" : "stopped after",
+                              steps, steps == 1 ? "" : "s",
                               describe_duration(seconds_since(start))));
   }
 

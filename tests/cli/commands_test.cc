@@ -65,6 +65,10 @@ TEST_CASE_FIXTURE(Workspace, "flags override the config, which overrides the mod
   CHECK(log[1].at("gradient_norm").get<double>() > 0);
 }
 
+TEST_CASE_FIXTURE(Workspace, "a flag that is given twice takes its last value") {
+  CHECK(says(plait(train + "--steps 4 --steps 1"), "trained 1 step in"));
+}
+
 TEST_CASE_FIXTURE(Workspace, "train draws its losses and traces its steps") {
   plait(train + "--steps 7 --plot plot.svg --trace trace.json");
   std::string const svg = read("plot.svg");
