@@ -4,6 +4,7 @@ Arguments and defaults are those of `plait --set`, and state dicts have Plait's 
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 
 import torch
@@ -24,14 +25,18 @@ class Model(nn.Module):
     def optimizer(self) -> torch.optim.Optimizer:
         return torch.optim.AdamW(self.parameters(), fused=True)
 
+    def criterion(self, output: Tensor, target: Tensor) -> Tensor:
+        return F.cross_entropy(output.flatten(0, -2), target.flatten())
+
     def loss(self, x: Tensor, target: Tensor) -> Tensor:
-        return F.cross_entropy(self(x).flatten(0, -2), target.flatten())
+        return self.criterion(self(x), target)
 
     def to_plait(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-        """A state dict, or the parameters' gradients, under Plait's names."""
+        """A state dict under Plait's names."""
         return tensors
 
     def from_plait(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Plait's weights, or their gradients, under this model's names."""
         return tensors
 
 
@@ -76,6 +81,96 @@ class Cnn(Model):
         return torch.optim.SGD(self.parameters(), lr=0.03, momentum=0.9, fused=True)
 
 
+class Autoencoder(Model):
+    def __init__(self) -> None:
+        super().__init__()
+        self.encoder1 = nn.Linear(784, 512)
+        self.encoder2 = nn.Linear(512, 128)
+        self.code = nn.Linear(128, 32)
+        self.decoder1 = nn.Linear(32, 128)
+        self.decoder2 = nn.Linear(128, 512)
+        self.reconstruction = nn.Linear(512, 784)
+
+    def forward(self, x: Tensor) -> Tensor:
+        code = self.code(self.encoder2(self.encoder1(x).relu_()).relu_())
+        return self.reconstruction(self.decoder2(self.decoder1(code).relu_()).relu_())
+
+    def criterion(self, output: Tensor, target: Tensor) -> Tensor:
+        return F.mse_loss(output, target)
+
+    def random_batch(self, size: int) -> Batch:
+        x = torch.rand(size, 784)
+        return x, x
+
+
+def convolution(before: int, after: int, kernel: int, stride: int = 1) -> nn.Conv2d:
+    return nn.Conv2d(before, after, kernel, stride, padding=kernel // 2, bias=False)
+
+
+class ResidualBlock(nn.Module):
+    def __init__(self, channels: int, width: int, stride: int, bottleneck: bool) -> None:
+        super().__init__()
+        self.channels = 4 * width if bottleneck else width
+        path = [(channels, width, 3, stride), (width, width, 3, 1)]
+        if bottleneck:
+            path = [(channels, width, 1, 1), (width, width, 3, stride), (width, 4 * width, 1, 1)]
+        self.path = [(convolution(*sizes), nn.BatchNorm2d(sizes[1])) for sizes in path]
+        for number, (conv, norm) in enumerate(self.path, 1):
+            self.add_module(f"conv{number}", conv)
+            self.add_module(f"bn{number}", norm)
+        self.downsample = nn.Sequential()
+        if stride != 1 or channels != self.channels:
+            self.downsample.append(convolution(channels, self.channels, 1, stride))
+            self.downsample.append(nn.BatchNorm2d(self.channels))
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = x
+        for conv, norm in self.path[:-1]:
+            y = norm(conv(y)).relu_()
+        conv, norm = self.path[-1]
+        return (norm(conv(y)) + self.downsample(x)).relu_()
+
+
+class Resnet(Model):
+    batch_size = 16
+
+    def __init__(
+        self,
+        depths: Sequence[int],
+        bottleneck: bool,
+        image_size: int = 224,
+        width: int = 64,
+        classes: int = 1000,
+    ) -> None:
+        super().__init__()
+        self.image_size, self.classes = image_size, classes
+        self.conv1 = convolution(3, width, 7, 2)
+        self.bn1 = nn.BatchNorm2d(width)
+        self.stages = [nn.Sequential() for _ in depths]
+        channels = width
+        for stage, depth in enumerate(depths):
+            self.add_module(f"layer{stage + 1}", self.stages[stage])
+            for number in range(depth):
+                stride = 2 if stage > 0 and number == 0 else 1
+                block = ResidualBlock(channels, width << stage, stride, bottleneck)
+                self.stages[stage].append(block)
+                channels = block.channels
+        self.fc = nn.Linear(channels, classes)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = F.max_pool2d(self.bn1(self.conv1(x)).relu_(), 3, stride=2, padding=1)
+        for stage in self.stages:
+            x = stage(x)
+        return self.fc(x.mean((2, 3)))
+
+    def random_batch(self, size: int) -> Batch:
+        images = torch.rand(size, 3, self.image_size, self.image_size)
+        return images, torch.randint(self.classes, (size,))
+
+    def optimizer(self) -> torch.optim.Optimizer:
+        return torch.optim.SGD(self.parameters(), 0.01, 0.9, weight_decay=1e-4, fused=True)
+
+
 class SelfAttention(nn.Module):
     """One product makes the queries, keys and values, which is PyTorch's fastest form."""
 
@@ -92,10 +187,56 @@ class SelfAttention(nn.Module):
         return self.output(mixed.transpose(1, 2).flatten(2))
 
 
-class Transformer(Model):
-    """Maps each fused projection to the three that Plait has."""
+class TransformerBlock(nn.Module):
+    """GPT's is causal and normalizes before each part. BERT's normalizes after each sum."""
 
+    def __init__(self, width: int, heads: int, causal: bool) -> None:
+        super().__init__()
+        self.norm1 = nn.LayerNorm(width)
+        self.attention = SelfAttention(width, heads, causal)
+        self.norm2 = nn.LayerNorm(width)
+        self.fc1 = nn.Linear(width, 4 * width)
+        self.fc2 = nn.Linear(4 * width, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.attention.causal:
+            x = x + self.attention(self.norm1(x))
+            return x + self.fc2(F.gelu(self.fc1(self.norm2(x))))
+        x = self.norm1(x + self.attention(x))
+        return self.norm2(x + self.fc2(F.gelu(self.fc1(x))))
+
+
+class Transformer(Model):
+    batch_size = 16
+    # What each fused projection is in Plait.
     PARTS = (".query.", ".key.", ".value.")
+
+    def __init__(
+        self,
+        causal: bool,
+        vocabulary: int,
+        sequence: int = 128,
+        layers: int = 4,
+        width: int = 256,
+        heads: int = 4,
+    ) -> None:
+        super().__init__()
+        self.vocabulary, self.sequence, self.width = vocabulary, sequence, width
+        self.token_embedding = nn.Embedding(vocabulary, width)
+        self.position_embedding = nn.Embedding(sequence, width)
+        for embedding in (self.token_embedding, self.position_embedding):
+            nn.init.normal_(embedding.weight, std=0.02)
+        self.blocks = nn.Sequential(
+            *(TransformerBlock(width, heads, causal) for _ in range(layers))
+        )
+        self.norm = nn.LayerNorm(width)
+
+    def embed(self, tokens: Tensor) -> Tensor:
+        return self.token_embedding(tokens) + self.position_embedding.weight
+
+    def random_batch(self, size: int) -> Batch:
+        shape = (size, self.sequence)
+        return torch.randint(self.vocabulary, shape), torch.randint(self.vocabulary, shape)
 
     def to_plait(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
         result = {name: tensor for name, tensor in tensors.items() if ".qkv." not in name}
@@ -112,47 +253,38 @@ class Transformer(Model):
         return result
 
 
-class GptBlock(nn.Module):
-    def __init__(self, width: int, heads: int, feed_forward: int) -> None:
-        super().__init__()
-        self.norm1 = nn.LayerNorm(width)
-        self.attention = SelfAttention(width, heads, causal=True)
-        self.norm2 = nn.LayerNorm(width)
-        self.fc1 = nn.Linear(width, feed_forward)
-        self.fc2 = nn.Linear(feed_forward, width)
-
-    def forward(self, x: Tensor) -> Tensor:
-        x = x + self.attention(self.norm1(x))
-        return x + self.fc2(F.gelu(self.fc1(self.norm2(x))))
-
-
 class Gpt(Transformer):
-    batch_size = 16
-
-    def __init__(
-        self,
-        vocabulary: int = 256,
-        layers: int = 4,
-        width: int = 256,
-        heads: int = 4,
-        feed_forward: int = 1024,
-        sequence: int = 128,
-    ) -> None:
-        super().__init__()
-        self.vocabulary, self.sequence = vocabulary, sequence
-        self.token_embedding = nn.Embedding(vocabulary, width)
-        self.position_embedding = nn.Embedding(sequence, width)
-        self.blocks = nn.Sequential(*(GptBlock(width, heads, feed_forward) for _ in range(layers)))
-        self.norm = nn.LayerNorm(width)
-        self.head = nn.Linear(width, vocabulary, bias=False)
+    def __init__(self, vocabulary: int = 256, **sizes: int) -> None:
+        super().__init__(True, vocabulary, **sizes)
+        self.head = nn.Linear(self.width, vocabulary, bias=False)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        x = self.token_embedding(tokens) + self.position_embedding.weight
-        return self.head(self.norm(self.blocks(x)))
-
-    def random_batch(self, size: int) -> Batch:
-        shape = (size, self.sequence)
-        return torch.randint(self.vocabulary, shape), torch.randint(self.vocabulary, shape)
+        return self.head(self.norm(self.blocks(self.embed(tokens))))
 
 
-MODELS: dict[str, Callable[..., Model]] = {"mlp": Mlp, "cnn": Cnn, "gpt": Gpt}
+class Bert(Transformer):
+    def __init__(self, vocabulary: int = 257, **sizes: int) -> None:
+        super().__init__(False, vocabulary, **sizes)
+        self.embedding_norm = nn.LayerNorm(self.width)
+        self.transform = nn.Linear(self.width, self.width)
+        # The head's weight is the token embedding's.
+        self.head = nn.ParameterDict({"bias": torch.zeros(vocabulary)})
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        x = self.blocks(self.embedding_norm(self.embed(tokens)))
+        x = self.norm(F.gelu(self.transform(x)))
+        return F.linear(x, self.token_embedding.weight, self.head["bias"])
+
+    def optimizer(self) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(self.parameters(), lr=5e-4, fused=True)
+
+
+MODELS: dict[str, Callable[..., Model]] = {
+    "mlp": Mlp,
+    "cnn": Cnn,
+    "gpt": Gpt,
+    "bert": Bert,
+    "resnet18": partial(Resnet, (2, 2, 2, 2), bottleneck=False),
+    "resnet50": partial(Resnet, (3, 4, 6, 3), bottleneck=True),
+    "autoencoder": Autoencoder,
+}

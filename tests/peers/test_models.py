@@ -1,99 +1,125 @@
 """The built-in models against PyTorch's, from the same weights and batches."""
 
 import json
+import re
 
 import pytest
 import torch
 from comparison import assert_close, assert_losses
-from torch_models import MODELS
+from torch_models import MODELS, ResidualBlock
 
-# Hard choices such as ReLU's amplify rounding, so that cnn's losses part after a few steps even
-# between PyTorch's own float32 and float64.
-STEPS = {"mlp": 20, "cnn": 3, "gpt": 20}
-
-
-def weights_of(model):
-    return model.to_plait({name: value.clone() for name, value in model.state_dict().items()})
-
-
-def output_name(plait, name, *flags):
-    return json.loads(plait("inspect", name, "--graph", *flags))["outputs"][0]
-
-
-def gradients_of(model):
-    gradients = model.to_plait({name: value.grad for name, value in model.named_parameters()})
-    return {f"grad.{name}": value for name, value in gradients.items()}
+# Steps, batch size and settings. The benchmark's models are at their full size. Hard choices such
+# as ReLU's amplify rounding, so that after a few steps even PyTorch's own float32 and float64 part.
+SMALL_RESNET = {"image_size": 45, "width": 8, "classes": 10}
+RUNS = {
+    "mlp": (20, 128, {}),
+    "cnn": (3, 128, {}),
+    "gpt": (20, 16, {}),
+    "bert": (20, 4, {"sequence": 24, "layers": 2, "width": 48, "heads": 3}),
+    "resnet18": (3, 6, SMALL_RESNET),
+    "resnet50": (3, 6, SMALL_RESNET),
+    "autoencoder": (20, 32, {}),
+}
 
 
-def train(model, batches, autocast=False):
-    optimizer, losses = model.optimizer(), []
-    for batch in batches:
-        with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
-            loss = model.loss(*batch)
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-        losses.append(loss.item())
-    return losses
+class Pair:
+    """A model in PyTorch, and the same one in Plait."""
+
+    def __init__(self, plait, name):
+        steps, batch_size, settings = RUNS[name]
+        self.plait, self.name = plait, name
+        self.flags = [f"--set={key}={value}" for key, value in settings.items()]
+        self.output = json.loads(plait("inspect", name, "--graph", *self.flags))["outputs"][0]
+        self.model = MODELS[name](**settings)
+        self.batches = [self.model.random_batch(batch_size) for _ in range(steps)]
+        # With branches as strong as the shortcuts, each block would multiply the rounding errors.
+        for block in self.model.modules():
+            if isinstance(block, ResidualBlock):
+                torch.nn.init.uniform_(block.path[-1][1].weight, 0.05, 0.2)
+
+    def weights(self):
+        return self.model.to_plait(self.model.state_dict())
+
+    def run_plait(self, inputs, weights, *flags):
+        return self.plait.run(self.name, inputs, weights, *self.flags, *flags)
+
+    def train_plait(self, weights, *flags, steps=None):
+        return self.plait.train(self.name, self.batches[:steps], weights, {}, *self.flags, *flags)
+
+    def train_pytorch(self, steps=None, autocast=False):
+        optimizer, losses = self.model.optimizer(), []
+        for batch in self.batches[:steps]:
+            with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
+                loss = self.model.loss(*batch)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            losses.append(loss.item())
+        return losses
+
+    def assert_same_inference(self, weights):
+        x = self.batches[-1][0]
+        results, saved = self.run_plait({"input": x}, weights)
+        assert_close({"output": results[self.output]}, {"output": self.model.eval()(x)})
+        assert_close(saved, weights, tolerance=0)
 
 
-def start(name):
-    model = MODELS[name]()
-    return model, [model.random_batch(model.batch_size) for _ in range(STEPS[name])]
+@pytest.fixture(params=RUNS)
+def pair(plait, request):
+    return Pair(plait, request.param)
 
 
-@pytest.mark.parametrize("name", STEPS)
-def test_first_gradients(plait, name):
-    model, [(x, target), *_] = start(name)
-    weights, output = weights_of(model), output_name(plait, name)
-    logits = model(x.requires_grad_(x.is_floating_point()))
-    logits.retain_grad()
-    torch.nn.functional.cross_entropy(logits.flatten(0, -2), target.flatten()).backward()
+def test_first_gradients(pair):
+    weights = {name: value.clone() for name, value in pair.weights().items()}
+    x, target = pair.batches[0]
+    x = x.clone().requires_grad_(x.is_floating_point())
+    output = pair.model(x)
+    output.retain_grad()
+    pair.model.criterion(output, target).backward()
+    expected = {name: value.grad for name, value in pair.model.named_parameters()}
+    if x.requires_grad:
+        expected["input"] = x.grad
 
-    inputs = {"input": x, f"grad.{output}": logits.grad}
-    results, _ = plait.run(name, inputs, weights, "--training", "--gradients")
-    assert_close({output: results.pop(output)}, {output: logits})
-    expected = gradients_of(model) | ({"grad.input": x.grad} if x.requires_grad else {})
-    assert_close(results, expected)
-
-
-@pytest.mark.parametrize("name", STEPS)
-def test_losses(plait, name):
-    model, batches = start(name)
-    log, _ = plait.train(name, batches, weights_of(model), {})
-    assert_losses(log, train(model, batches))
-
-
-@pytest.mark.parametrize("name", STEPS)
-def test_losses_in_bfloat16_stay_near_autocast(plait, name):
-    model, batches = start(name)
-    log, _ = plait.train(name, batches, weights_of(model), {}, "--precision", "bf16")
-    assert_losses(log, train(model, batches, autocast=True), torch.finfo(torch.bfloat16).eps)
+    # Any other output is not part of the loss.
+    outputs, _ = pair.run_plait({"input": x}, weights, "--training")
+    assert_close({"output": outputs[pair.output]}, {"output": output})
+    seeds = {f"grad.{name}": torch.zeros_like(value) for name, value in outputs.items()}
+    inputs = {"input": x, **seeds, f"grad.{pair.output}": output.grad}
+    results, _ = pair.run_plait(inputs, weights, "--training", "--gradients")
+    gradients = {k.removeprefix("grad."): v for k, v in results.items() if k not in outputs}
+    assert_close(pair.model.from_plait(gradients), expected)
 
 
-def test_running_statistics(plait):
-    model, batches = start("cnn")
-    _, saved = plait.train("cnn", batches, weights_of(model), {})
-    train(model, batches)
-    buffers = dict(model.named_buffers())
+def test_losses_and_running_statistics(pair):
+    log, saved = pair.train_plait(pair.weights())
+    assert_losses(log, pair.train_pytorch())
+    buffers = dict(pair.model.named_buffers())
     assert_close({name: saved[name] for name in buffers}, buffers)
 
 
-@pytest.mark.parametrize("name", STEPS)
-def test_pytorch_loads_what_plait_trained(plait, name):
-    model, batches = start(name)
-    _, saved = plait.train(name, batches[:2], None, {})
-    model.load_state_dict(model.from_plait(saved), strict=True)
-    x = batches[2][0]
-    results, _ = plait.run(name, {"input": x}, saved)
-    assert_close(results, {output_name(plait, name): model.eval()(x)})
+def test_losses_in_bfloat16_stay_near_autocast(pair):
+    log, _ = pair.train_plait(pair.weights(), "--precision", "bf16")
+    assert_losses(log, pair.train_pytorch(autocast=True), torch.finfo(torch.bfloat16).eps)
 
 
-@pytest.mark.parametrize("name", STEPS)
-def test_plait_loads_what_pytorch_trained(plait, name):
-    model, batches = start(name)
-    train(model, batches[:2])
-    x = batches[2][0]
-    results, saved = plait.run(name, {"input": x}, weights_of(model))
-    assert_close(results, {output_name(plait, name): model.eval()(x)})
-    assert_close(saved, weights_of(model), tolerance=0)
+def test_pytorch_loads_what_plait_trained(pair):
+    _, saved = pair.train_plait(None, steps=2)
+    pair.model.load_state_dict(pair.model.from_plait(saved), strict=True)
+    pair.assert_same_inference(saved)
+
+
+def test_plait_loads_what_pytorch_trained(pair):
+    pair.train_pytorch(steps=2)
+    pair.assert_same_inference(pair.weights())
+
+
+def test_every_model_is_compared(plait):
+    listing = plait("--help").split("Built-in models")[1].split("\n\n")[0]
+    assert set(re.findall(r"^  (\w+)", listing, re.M)) == RUNS.keys()
+
+
+@pytest.mark.parametrize(("name", "count"), [("resnet18", 11_689_512), ("resnet50", 25_557_032)])
+def test_resnets_have_as_many_weights_as_torchvisions(plait, name, count):
+    with torch.device("meta"):
+        assert sum(weight.numel() for weight in MODELS[name]().parameters()) == count
+    assert json.loads(plait("inspect", name, "--json"))["weight_count"] == count

@@ -1,0 +1,174 @@
+"""PyTorch's form of the operators whose arguments differ from Plait's inputs and attributes."""
+
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+
+ACTIVATIONS = {
+    "relu": F.relu,
+    "sigmoid": torch.sigmoid,
+    "tanh": torch.tanh,
+    "gelu": F.gelu,
+    "gelu_tanh": partial(F.gelu, approximate="tanh"),
+    "silu": F.silu,
+}
+
+
+def activate(x, activation):
+    return ACTIVATIONS[activation](x) if activation else x
+
+
+# A weight takes the place of the attribute of its name, so `bias` is a tensor or False.
+
+
+def linear(x, weight, bias, out_features, activation=None):
+    return activate(F.linear(x, weight, None if bias is False else bias), activation)
+
+
+def conv2d(x, weight, bias, out_channels, kernel_size, activation=None, **attrs):
+    return activate(F.conv2d(x, weight, None if bias is False else bias, **attrs), activation)
+
+
+def batch_norm(x, training, activation=None, affine=True, track_running_stats=True, **rest):
+    mean, variance = rest.pop("running_mean", None), rest.pop("running_var", None)
+    y = F.batch_norm(x, mean, variance, training=training or not track_running_stats, **rest)
+    return activate(y, activation)
+
+
+def layer_norm(x, elementwise_affine=True, bias=False, **rest):
+    return F.layer_norm(x, bias=None if bias is False else bias, **rest)
+
+
+def rms_norm(x, elementwise_affine=True, eps=2**-23, **rest):
+    # PyTorch's default is the epsilon of the dtype that it computes in, which is float32.
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    return F.rms_norm(wide, eps=eps, **rest).to(x.dtype)
+
+
+def embedding(ids, weight, num_embeddings, embedding_dim, dtype, aggregate=None, **attrs):
+    if aggregate is None:
+        return F.embedding(ids, weight, **attrs)
+    bags = F.embedding_bag(ids.flatten(0, -2), weight, mode=aggregate, **attrs)
+    return bags.unflatten(0, ids.shape[:-1])
+
+
+def batch_matmul(a, b, transpose_input=False, transpose_other=False):
+    return (a.mT if transpose_input else a) @ (b.mT if transpose_other else b)
+
+
+def cross_entropy(x, target, dim=1, **attrs):
+    target = target.movedim(dim, 1) if target.is_floating_point() else target.long()
+    return F.cross_entropy(x.movedim(dim, 1), target, **attrs)
+
+
+def split_heads(x, heads):
+    return x.unflatten(-1, (heads, -1)).transpose(1, 2)
+
+
+def attention(
+    query,
+    key,
+    value,
+    *masks,
+    num_heads,
+    num_kv_heads=None,
+    is_causal=False,
+    key_padding_mask=False,
+    dropout_p=0.0,
+    training=True,
+    scale=None,
+):
+    # PyTorch takes one mask, so the others are added to it.
+    masks = list(masks)
+    if key_padding_mask:
+        masks[-1] = ~masks[-1][:, None, None, :]
+    if is_causal and masks:
+        masks.append(torch.ones(query.shape[1], key.shape[1], dtype=torch.bool).tril())
+    additive = [m if m.is_floating_point() else m.to(query.dtype).log() for m in masks]
+    kv_heads = num_kv_heads or num_heads
+    mixed = F.scaled_dot_product_attention(
+        split_heads(query, num_heads),
+        split_heads(key, kv_heads),
+        split_heads(value, kv_heads),
+        sum(additive) if masks else None,
+        dropout_p if training else 0.0,
+        is_causal and not masks,
+        scale=scale,
+        enable_gqa=True,
+    )
+    return mixed.transpose(1, 2).flatten(2)
+
+
+def rotary(x, positions=None, *, num_heads, theta=10000, interleaved=False):
+    """PyTorch has no such operator. A rotation is a product of complex numbers."""
+    real = torch.promote_types(x.dtype, torch.float32)
+    pairs = x.to(real).unflatten(-1, (num_heads, -1, 2) if interleaved else (num_heads, 2, -1))
+    axis = -1 if interleaved else -2
+    points = torch.complex(*pairs.unbind(axis))
+    count = points.shape[-1]
+    positions = torch.arange(x.shape[1]) if positions is None else positions
+    angles = positions[..., None, None] * theta ** -(torch.arange(count, dtype=real) / count)
+    turned = points * torch.polar(torch.ones_like(angles), angles)
+    return torch.stack([turned.real, turned.imag], axis).flatten(2).to(x.dtype)
+
+
+def reduction(function):
+    return lambda x, dim=None, keepdim=False: function(x, dim or list(range(x.dim())), keepdim)
+
+
+def sliced(x, dim=0, start=0, end=None, step=1):
+    return x.movedim(dim, 0)[start:end:step].movedim(0, dim)
+
+
+def split(x, sizes, dim=0):
+    return {str(number): piece for number, piece in enumerate(x.split(sizes, dim))}
+
+
+def top_k(x, **attrs):
+    return dict(zip(["values", "indices"], x.topk(**attrs), strict=True))
+
+
+REFERENCES = {
+    **ACTIVATIONS,
+    "add_scalar": torch.add,
+    "attention": attention,
+    "batch_matmul": batch_matmul,
+    "batch_norm": batch_norm,
+    "broadcast": lambda x, shape: x.expand(shape),
+    "cast": lambda x, dtype: x.to(getattr(torch, dtype)),
+    "concat": lambda *inputs, **attrs: torch.cat(inputs, **attrs),
+    "conv2d": conv2d,
+    "cross_entropy": cross_entropy,
+    "div_scalar": torch.div,
+    "dropout": F.dropout,
+    "embedding": embedding,
+    "flatten": partial(torch.flatten, start_dim=1),
+    "gather": lambda x, index, dim: x.gather(dim, index.long()),
+    "layer_norm": layer_norm,
+    "linear": linear,
+    "log_softmax": partial(F.log_softmax, dim=-1),
+    "mul_scalar": torch.mul,
+    "positions": lambda x, dim=1: torch.arange(x.shape[dim]),
+    "pow_scalar": lambda x, other: x**other,
+    "rdiv_scalar": lambda x, other: other / x,
+    "reduce_max": reduction(torch.amax),
+    "reduce_mean": reduction(torch.mean),
+    "reduce_min": reduction(torch.amin),
+    "reduce_sum": reduction(torch.sum),
+    "reverse": torch.flip,
+    "rms_norm": rms_norm,
+    "rotary": rotary,
+    "rsub_scalar": lambda x, other: other - x,
+    "slice": sliced,
+    "softmax": partial(F.softmax, dim=-1),
+    "split": split,
+    "sub_scalar": torch.sub,
+    "top_k": top_k,
+    **{f"{name}_scalar": getattr(torch, name) for name in ["eq", "ne", "lt", "le", "gt", "ge"]},
+}
+
+
+def reference_for(op):
+    """An operator without an entry is called just as PyTorch's function of its name is."""
+    return REFERENCES.get(op) or getattr(F, op, None) or getattr(torch, op)
