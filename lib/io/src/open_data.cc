@@ -4,6 +4,7 @@
 #include "columns.h"
 #include "formats.h"
 #include "gzip.h"
+#include "masked_tokens.h"
 #include "plait/io/dataset.h"
 #include "plait/op-attrs/format.h"
 
@@ -80,11 +81,11 @@ DatasetPtr dataset_of_arrays(StoredArrays arrays) {
 }
 
 /// Consecutive windows, and the same windows one token later.
-DatasetPtr dataset_of_tokens(StoredArray tokens, std::optional<int64_t> sequence_length) {
-  if (!sequence_length) {
+DatasetPtr dataset_of_tokens(StoredArray tokens, DataOptions const &options) {
+  if (!options.sequence_length) {
     fail("it holds tokens, which need a sequence length to become samples");
   }
-  int64_t const length = *sequence_length;
+  int64_t const length = *options.sequence_length;
   require(tokens.dims[0] > length,
           "it has {} tokens, too few for a sequence of {} and the token that follows",
           tokens.dims[0], length);
@@ -95,8 +96,9 @@ DatasetPtr dataset_of_tokens(StoredArray tokens, std::optional<int64_t> sequence
         tokens.bytes.slice(byte_count({shift}, tokens.type), byte_count(tokens.dims, tokens.type));
     return array;
   };
-  return column_dataset(
-      {{"input", windows(0), DType::int32}, {"target", windows(1), DType::int32}});
+  DatasetPtr const windowed =
+      column_dataset({{"input", windows(0), DType::int32}, {"target", windows(1), DType::int32}});
+  return options.mask_token ? masked_tokens(windowed, *options.mask_token) : windowed;
 }
 
 DatasetPtr dataset_of_safetensors(Bytes const &content) {
@@ -112,20 +114,19 @@ DatasetPtr dataset_of_file(fs::path const &path, Bytes const &content, DataOptio
     StoredArray const array = parse_npy(content);
     DType const dtype = nearest_dtype(array.type);
     return array.dims.rank() == 1 && !is_floating(dtype) && dtype != DType::boolean
-               ? dataset_of_tokens(array, options.sequence_length)
+               ? dataset_of_tokens(array, options)
                : dataset_of_arrays({{"input", array}});
   }
   if (path.extension() == ".bin") {
     require(size % 2 == 0, "a .bin file holds 16-bit tokens, but its size of {} bytes is odd",
             size);
     return dataset_of_tokens({.dims = {size / 2}, .type = StoredType::uint16, .bytes = content},
-                             options.sequence_length);
+                             options);
   }
   require(!is_idx(content) && !(is_gzip(content) && is_idx(gunzip(content, 4))),
           "it is one IDX file; pass the folder that holds the images and the labels");
   require(options.sequence_length.has_value(), "its kind is unknown; {}", kinds_of_data);
-  return dataset_of_tokens({.dims = {size}, .type = StoredType::uint8, .bytes = content},
-                           options.sequence_length);
+  return dataset_of_tokens({.dims = {size}, .type = StoredType::uint8, .bytes = content}, options);
 }
 
 std::optional<fs::path> find_idx(Folder const &folder, std::string_view split,

@@ -1,27 +1,10 @@
 #pragma once
 
+#include "plait/kernels/custom_kernel.h"
 #include "plait/kernels/initialize.h"
-#include "plait/kernels/kernel.h"
 #include "plait/kernels/update.h"
 
 namespace plait {
-
-/// One operator on one device. Its views have been checked, have the formats it asked for, and
-/// hold at least one output element. It takes sizes from the views, since they may be shorter than
-/// the setup's.
-class Kernel {
-public:
-  explicit Kernel(KernelSetup const &setup);
-  Kernel(Kernel const &) = delete;
-  Kernel &operator=(Kernel const &) = delete;
-  virtual ~Kernel();
-
-  virtual void forward(CallContext const &context, ForwardTensors const &tensors) const = 0;
-  virtual void backward(CallContext const &context, BackwardTensors const &tensors) const = 0;
-
-  /// Starts out as nothing; the constructor adds to it.
-  KernelNeeds needs;
-};
 
 /// What a kind of device provides. The public functions check their arguments, then come here.
 class Backend {
@@ -53,6 +36,10 @@ public:
   virtual void check_finite(CallContext const &context, ConstTensorView const &tensor,
                             uint64_t source) const = 0;
 };
+
+/// For back ends: the kernel that the operator itself provides.
+std::unique_ptr<Kernel> make_custom_kernel(Device const &device, CustomAttrs const &attrs,
+                                           KernelSetup &setup);
 
 /// Defined only if the CPU back end is built. 0 threads is OpenMP's default.
 std::shared_ptr<Backend const> make_cpu_backend(int threads);

@@ -9,7 +9,7 @@ DataSplits open_data_for(Model const &model, std::filesystem::path const &path,
   if (!model.graph.inputs().empty()) {
     TensorShape const &first = model.graph[model.graph.inputs().front()].shape;
     if (is_index(first.dtype) && first.rank() == 2) {
-      options = {first.dims[1], token_holdout};
+      options = {first.dims[1], token_holdout, model.mask_token};
     }
   }
   options.holdout = holdout.value_or(options.holdout);

@@ -38,9 +38,76 @@ struct Cnn {
   }
 };
 
+/// GPT if `is_causal`, and otherwise BERT, whose last token is the mask.
+template <bool is_causal>
+struct Transformer {
+  int64_t vocabulary = is_causal ? 256 : 257;
+  int64_t sequence = 128;
+  int64_t layers = 4;
+  int64_t width = 256;
+  int64_t heads = 4;
+  std::optional<int64_t> feed_forward; ///< Four times the width, if absent.
+  double dropout = 0;
+  bool tied = !is_causal; ///< Whether the head shares the token embedding's weight.
+
+  static constexpr std::string_view name = is_causal ? "gpt" : "bert";
+  static constexpr std::string_view summary = is_causal
+                                                  ? "a transformer that predicts the next token"
+                                                  : "a transformer that predicts masked tokens";
+  static constexpr auto fields() {
+    using A = Transformer;
+    return std::tuple{field("vocabulary", &A::vocabulary), field("sequence", &A::sequence),
+                      field("layers", &A::layers),         field("width", &A::width),
+                      field("heads", &A::heads),           field("feed_forward", &A::feed_forward),
+                      field("dropout", &A::dropout),       field("tied", &A::tied)};
+  }
+};
+
+using Gpt = Transformer<true>;
+using Bert = Transformer<false>;
+
+enum class ResnetDepth : uint8_t { resnet18, resnet50 };
+constexpr auto names_of(ResnetDepth) {
+  return name_list("resnet18", "resnet50");
+}
+
+struct Resnet {
+  ResnetDepth op = ResnetDepth::resnet18;
+  int64_t in_channels = 3;
+  Size2 image_size{224, 224};
+  int64_t width = 64;
+  int64_t classes = 1000;
+
+  static constexpr std::string_view summary =
+      "a residual classifier, with torchvision's weights' names";
+  static constexpr auto fields() {
+    return std::tuple{field("in_channels", &Resnet::in_channels),
+                      field("image_size", &Resnet::image_size), field("width", &Resnet::width),
+                      field("classes", &Resnet::classes)};
+  }
+};
+
+struct Autoencoder {
+  int64_t in_features = 784;
+  std::vector<int64_t> hidden{512, 128};
+  int64_t latent = 32;
+
+  static constexpr std::string_view name = "autoencoder";
+  static constexpr std::string_view summary = "reconstructs its input from a short code";
+  static constexpr auto fields() {
+    using A = Autoencoder;
+    return std::tuple{field("in_features", &A::in_features), field("hidden", &A::hidden),
+                      field("latent", &A::latent)};
+  }
+};
+
 Model build(Mlp const &mlp);
 Model build(Cnn const &cnn);
+Model build(Gpt const &gpt);
+Model build(Bert const &bert);
+Model build(Resnet const &resnet);
+Model build(Autoencoder const &autoencoder);
 
-using ModelSettings = std::variant<Mlp, Cnn>;
+using ModelSettings = std::variant<Mlp, Cnn, Gpt, Bert, Resnet, Autoencoder>;
 
 } // namespace plait::models

@@ -36,7 +36,10 @@ BasicInitializer resolve(UniformInitializer const &uniform, Dims const &) {
   return uniform;
 }
 
-BasicInitializer resolve(NormalInitializer const &normal, Dims const &) {
+BasicInitializer resolve(NormalInitializer const &normal, Dims const &dims) {
+  if (std::optional<int64_t> const row = normal.zero_row) {
+    require(dims.rank() > 0 && *row >= 0 && *row < dims[0], "{} has no row {}", dims, *row);
+  }
   require(normal.std >= 0 && std::isfinite(normal.mean + normal.std),
           "mean ({}) and std ({}) must be finite, and std not negative", normal.mean, normal.std);
   return normal;

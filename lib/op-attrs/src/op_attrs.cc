@@ -1,6 +1,7 @@
 #include "plait/op-attrs/op_attrs.h"
 
 #include "plait/op-attrs/format.h"
+#include "plait/op-attrs/overloaded.h"
 #include "plait/op-attrs/record_variant.h"
 
 namespace plait {
@@ -66,7 +67,9 @@ OpCost cost_of(OpSignature const &signature) {
 }
 
 OpInfo info_of(OpAttrs const &attrs) {
-  return std::visit([](auto const &op) { return op.info; }, attrs);
+  return std::visit(Overloaded{[](CustomAttrs const &op) { return op.definition().info(); },
+                               [](Record auto const &op) { return op.info; }},
+                    attrs);
 }
 
 std::string_view name_of(OpAttrs const &attrs) {
@@ -86,6 +89,9 @@ std::string to_string(OpAttrs const &attrs) {
 }
 
 OpAttrs make_op(std::string_view name, Attributes const &attributes) {
+  if (std::shared_ptr<CustomOp const> custom = find_registered_op(name)) {
+    return CustomAttrs{std::move(custom), attributes};
+  }
   return Variant::make("operator", name, attributes);
 }
 
@@ -101,6 +107,13 @@ std::optional<OpAttrs> with_activation(OpAttrs attrs, Activation activation) {
     return false;
   };
   return std::visit(take, attrs) ? std::optional{std::move(attrs)} : std::nullopt;
+}
+
+OpAttrs with_result_dtype(OpAttrs attrs, DType dtype) {
+  if (auto *const embedding = std::get_if<EmbeddingAttrs>(&attrs)) {
+    embedding->dtype = dtype;
+  }
+  return attrs;
 }
 
 } // namespace plait

@@ -1,8 +1,6 @@
 #include "plait/op-attrs/optimizer.h"
 
-#include <cmath>
-
-#include "plait/op-attrs/format.h"
+#include "ops/checks.h"
 #include "plait/op-attrs/record_variant.h"
 
 namespace plait {
@@ -10,13 +8,8 @@ namespace {
 
 using Variant = RecordVariant<OptimizerAttrs>;
 
-void check_amount(std::string_view name, double value) {
-  require(value >= 0 && std::isfinite(value), "{} must be finite and not negative, got {}", name,
-          value);
-}
-
 void check(SgdAttrs const &sgd) {
-  check_amount("momentum", sgd.momentum);
+  require_amount("momentum", sgd.momentum);
   require(!sgd.nesterov || sgd.momentum > 0, "nesterov needs a momentum above 0");
 }
 
@@ -24,7 +17,7 @@ template <bool decoupled>
 void check(BasicAdamAttrs<decoupled> const &adam) {
   require(adam.beta1 >= 0 && adam.beta1 < 1, "beta1 must be in [0, 1), got {}", adam.beta1);
   require(adam.beta2 >= 0 && adam.beta2 < 1, "beta2 must be in [0, 1), got {}", adam.beta2);
-  check_amount("eps", adam.eps);
+  require_amount("eps", adam.eps);
 }
 
 std::span<std::string_view const> state_of(SgdAttrs const &sgd) {
@@ -42,8 +35,8 @@ std::span<std::string_view const> state_of(BasicAdamAttrs<decoupled> const &) {
 
 void check_optimizer(OptimizerAttrs const &optimizer) {
   auto const check_all = [](auto const &held) {
-    check_amount("lr", held.lr);
-    check_amount("weight_decay", held.weight_decay);
+    require_amount("lr", held.lr);
+    require_amount("weight_decay", held.weight_decay);
     check(held);
   };
   in_context(name_of(optimizer), [&] { std::visit(check_all, optimizer); });

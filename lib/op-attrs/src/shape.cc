@@ -70,6 +70,15 @@ int resolve_dim(int64_t dim, int rank) {
   return static_cast<int>(dim < 0 ? dim + rank : dim);
 }
 
+DimSet resolve_dims(std::span<int64_t const> dims, int rank) {
+  DimSet set;
+  for (int64_t const dim : dims) {
+    require(!set[resolve_dim(dim, rank)], "dimension {} is listed twice", dim);
+    set.set(resolve_dim(dim, rank));
+  }
+  return set;
+}
+
 Dims broadcast_dims(Dims const &a, Dims const &b) {
   Dims result = a.rank() >= b.rank() ? a : b;
   Dims const &shorter = a.rank() >= b.rank() ? b : a;

@@ -13,6 +13,13 @@ struct Strided {
   Dims strides;
 };
 
+/// `data` plus a number of elements.
+template <class Void>
+Void *advanced(Void *data, int64_t elements, DType dtype) {
+  using Byte = std::conditional_t<std::is_const_v<Void>, std::byte const, std::byte>;
+  return static_cast<Byte *>(data) + elements * size_of(dtype);
+}
+
 template <class Void>
 Strided<Void> strided(BasicTensorView<Void> const &view) {
   return {view.data, view.dtype(), strides_of(view.dims(), view.order)};

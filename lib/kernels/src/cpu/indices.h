@@ -31,4 +31,15 @@ inline void report_bad_index(CallContext const &context, uint64_t source, int64_
   context.values->fault.keep_first({Fault::index_out_of_range, source, index, limit});
 }
 
+inline void report_bad_indices(CallContext const &context, uint64_t source,
+                               ConstTensorView const &view, int64_t limit) {
+  Indices const indices{view};
+  for (int64_t i = 0, count = view.size(); i < count; ++i) {
+    if (!in_range(indices[i], limit)) {
+      report_bad_index(context, source, indices[i], limit);
+      return;
+    }
+  }
+}
+
 } // namespace plait::cpu

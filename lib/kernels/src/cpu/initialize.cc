@@ -20,6 +20,8 @@ void initialize(Threads threads, BasicInitializer const &initializer, uint64_t k
   // In logical order, neighbours share a block of random words.
   StridedLoop const loop{tensor.dims(), {}, {strides_of(tensor.dims(), tensor.order), positions}};
   StridedLoop::Offsets const &step = loop.inner_strides();
+  auto const *const normal = std::get_if<NormalInitializer>(&initializer);
+  std::optional<int64_t> const zero_row = normal != nullptr ? normal->zero_row : std::nullopt;
 
   threads.split(loop.size(), 16, [&](Range range) {
     int64_t block = -1;
@@ -29,6 +31,9 @@ void initialize(Threads threads, BasicInitializer const &initializer, uint64_t k
         block = position / 4;
         PhiloxWords const words = random_block(key, 0, static_cast<uint64_t>(block));
         samples = std::visit([&](auto const &held) { return sample(held, words); }, initializer);
+      }
+      if (zero_row && position / positions[0] == *zero_row) {
+        return 0.0F;
       }
       return static_cast<float>(samples[position % 4]);
     };

@@ -14,6 +14,14 @@ inline DType gradient_dtype(OperandSetup const &operand) {
   return operand.gradient_dtype.value_or(operand.shape.dtype);
 }
 
+/// For a kernel that adds to a gradient many times, which a narrow dtype would round each time.
+inline void sum_gradient_in_float32(OperandSetup &operand) {
+  if (operand.gradient && gradient_dtype(operand) != DType::float32) {
+    operand.gradient = GradientMode::overwrite;
+    operand.gradient_dtype = DType::float32;
+  }
+}
+
 /// Whether views may be shorter than the setup says.
 bool has_variable_sizes(KernelSetup const &setup);
 

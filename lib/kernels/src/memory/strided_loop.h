@@ -43,6 +43,17 @@ public:
     }
   }
 
+  /// Calls `body(offsets)` for each of those positions.
+  template <class Body>
+  void for_each(int64_t begin, int64_t end, Body const &body) const {
+    for_runs(begin, end, [&](Offsets at, int64_t count) {
+      for (; count > 0; --count) {
+        body(at);
+        std::ranges::transform(at, inner_strides(), at.begin(), std::plus{});
+      }
+    });
+  }
+
 private:
   struct Level {
     int64_t size = 1;
@@ -64,6 +75,15 @@ private:
 
 /// The strides with which a dense tensor is read when it is broadcast to `rank` dimensions.
 Dims broadcast_strides(Dims const &dims, DimOrder order, int rank);
+
+/// Walks a dense `output`, which is operand 0, with the dense `inputs` that are broadcast to it.
+template <class Output, class... Inputs>
+StridedLoop broadcast_loop(Output const &output, Inputs const &...inputs) {
+  return {output.dims(),
+          output.order,
+          {strides_of(output.dims(), output.order),
+           broadcast_strides(inputs.dims(), inputs.order, output.shape.rank())...}};
+}
 
 /// What `order`, of `rank` dimensions, makes of a tensor that has only the last `trailing` of them.
 DimOrder trailing_order(DimOrder order, int rank, int trailing);

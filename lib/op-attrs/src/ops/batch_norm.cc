@@ -1,7 +1,5 @@
 #include "plait/op-attrs/ops/batch_norm.h"
 
-#include <cmath>
-
 #include "ops/checks.h"
 
 namespace plait {
@@ -10,10 +8,8 @@ OpSignature infer(BatchNormAttrs const &attrs, Operands inputs) {
   Operand const &input = inputs[0];
   require_floating(input);
   require_min_rank(input, 2);
-  require(attrs.eps >= 0 && std::isfinite(attrs.eps), "eps must be finite and not negative, got {}",
-          attrs.eps);
-  require(attrs.momentum >= 0 && attrs.momentum <= 1, "momentum must be in [0, 1], got {}",
-          attrs.momentum);
+  require_amount("eps", attrs.eps);
+  require_fraction("momentum", attrs.momentum);
 
   TensorShape const channels{{input.shape.dims[1]}, DType::float32};
   OpSignature signature{.outputs = {{"output", input.shape}},

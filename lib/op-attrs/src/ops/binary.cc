@@ -7,10 +7,7 @@ namespace plait {
 OpSignature infer(BinaryAttrs const &, Operands inputs) {
   require_floating(inputs[0]);
   require_same_dtype(inputs[0], inputs[1]);
-  Dims const dims = in_context("input and other", [&] {
-    return broadcast_dims(inputs[0].shape.dims, inputs[1].shape.dims);
-  });
-  return {.outputs = {{"output", {dims, inputs[0].shape.dtype}}}, .flops = elements(dims)};
+  return broadcast_signature(inputs, inputs[0].shape.dtype);
 }
 
 } // namespace plait

@@ -9,6 +9,11 @@ void require_floating(Operand const &operand) {
           operand.shape);
 }
 
+void require_index(Operand const &operand) {
+  require(is_index(operand.shape.dtype), "{} must be int32 or int64, got {}", operand.name,
+          operand.shape);
+}
+
 void require_same_dtype(Operand const &a, Operand const &b) {
   require(a.shape.dtype == b.shape.dtype, "{} is {} but {} is {}; they must have one dtype", a.name,
           a.shape.dtype, b.name, b.shape.dtype);
@@ -21,6 +26,15 @@ void require_min_rank(Operand const &operand, int rank) {
 
 void require_at_least(std::string_view attribute, int64_t value, int64_t least) {
   require(value >= least, "{} must be at least {}, got {}", attribute, least, value);
+}
+
+void require_amount(std::string_view attribute, double value) {
+  require(value >= 0 && std::isfinite(value), "{} must be finite and not negative, got {}",
+          attribute, value);
+}
+
+void require_fraction(std::string_view attribute, double value) {
+  require(value >= 0 && value <= 1, "{} must be in [0, 1], got {}", attribute, value);
 }
 
 void require_images(Operand const &operand) {
@@ -39,6 +53,15 @@ double elements(Dims const &dims) {
 OpSignature elementwise_signature(Operand const &input) {
   require_floating(input);
   return {.outputs = {{"output", input.shape}}, .flops = elements(input.shape.dims)};
+}
+
+OpSignature broadcast_signature(Operands inputs, DType result) {
+  Dims dims = inputs[0].shape.dims;
+  for (Operand const &input : inputs.subspan(1)) {
+    dims = in_context(fmt::format("{} and {}", inputs[0].name, input.name),
+                      [&] { return broadcast_dims(dims, input.shape.dims); });
+  }
+  return {.outputs = {{"output", {dims, result}}}, .flops = elements(dims)};
 }
 
 Initializer fan_in_initializer(int64_t fan_in) {

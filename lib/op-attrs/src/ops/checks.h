@@ -8,9 +8,12 @@
 namespace plait {
 
 void require_floating(Operand const &operand);
+void require_index(Operand const &operand);
 void require_same_dtype(Operand const &a, Operand const &b);
 void require_min_rank(Operand const &operand, int rank);
 void require_at_least(std::string_view attribute, int64_t value, int64_t least);
+void require_amount(std::string_view attribute, double value);   ///< Finite and not negative.
+void require_fraction(std::string_view attribute, double value); ///< In [0, 1].
 
 /// A floating [N, C, H, W].
 void require_images(Operand const &operand);
@@ -20,6 +23,9 @@ double elements(Dims const &dims);
 
 /// The signature of a function of each element of one floating input.
 OpSignature elementwise_signature(Operand const &input);
+
+/// The signature of a function of inputs that broadcast together.
+OpSignature broadcast_signature(Operands inputs, DType result);
 
 /// PyTorch's default for the weight and bias of a layer that sums `fan_in` products.
 Initializer fan_in_initializer(int64_t fan_in);

@@ -20,8 +20,7 @@ int class_dim(CrossEntropyAttrs const &attrs, Dims const &logits) {
 OpSignature infer(CrossEntropyAttrs const &attrs, Operands inputs) {
   require_floating(inputs[0]);
   require_min_rank(inputs[0], 1);
-  require(attrs.label_smoothing >= 0 && attrs.label_smoothing <= 1,
-          "label_smoothing must be in [0, 1], got {}", attrs.label_smoothing);
+  require_fraction("label_smoothing", attrs.label_smoothing);
   TensorShape const &logits = inputs[0].shape;
   TensorShape const &target = inputs[1].shape;
   int const classes = class_dim(attrs, logits.dims);

@@ -95,6 +95,7 @@ ComputationGraph with_precision(ComputationGraph const &graph, DType dtype) {
   GraphBuilder const original{graph};
   std::map<TensorId, TensorId> narrowed;
   auto const narrow = [&](GraphBuilder &builder, OpAttrs &attrs, std::vector<TensorId> &inputs) {
+    attrs = with_result_dtype(std::move(attrs), dtype);
     // Other operators follow their inputs, unless those now disagree.
     if (!info_of(attrs).is_product && accepts(builder, attrs, inputs)) {
       return;

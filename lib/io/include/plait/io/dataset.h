@@ -48,6 +48,10 @@ struct DataOptions {
   std::optional<int64_t> sequence_length;
   /// The fraction at the end that becomes the test split, if the data brings none of its own.
   double holdout = 0;
+  /// For text and token files: the target is not the next token but 15% of the input's own, chosen
+  /// by position, with -100 elsewhere. Of those, the input has this token in place of 80%, and
+  /// another of the sample's in place of 10%.
+  std::optional<int32_t> mask_token;
 };
 
 /// Opens a file or a folder; docs/data.md lists what they may hold. What a model should predict

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <bitset>
 #include <memory>
 #include <vector>
 
@@ -24,7 +23,7 @@ struct OperandSetup {
   /// Also that of the gradient. Every order works; `OpInfo::order` says which avoids a copy.
   DimOrder order;
   /// Of an input: the dimensions in which a view may be shorter. Outputs shrink to match.
-  std::bitset<max_rank> variable_dims;
+  DimSet variable_dims;
   /// Of a floating input or weight: absent if its gradient is not wanted.
   std::optional<GradientMode> gradient;
   /// Of that gradient, if it is not the operand's own.

@@ -81,12 +81,6 @@ void write_empty_product(Threads threads, GemmProblem const &p, GemmData const &
        p.adds ? GradientMode::accumulate : GradientMode::overwrite);
 }
 
-template <class Void>
-Void *advanced(Void *data, int64_t elements, DType dtype) {
-  using Byte = std::conditional_t<std::is_const_v<Void>, std::byte const, std::byte>;
-  return static_cast<Byte *>(data) + elements * size_of(dtype);
-}
-
 } // namespace
 
 class Gemm::Plans {
@@ -122,6 +116,17 @@ Gemm::Gemm(Threads threads, GemmProblem const &largest, bool may_shrink)
 Gemm::Gemm(Gemm &&) noexcept = default;
 Gemm &Gemm::operator=(Gemm &&) noexcept = default;
 Gemm::~Gemm() = default;
+
+void Gemm::prepare(GemmProblem const &problem) const {
+  if (!is_empty(problem)) {
+    onednn::guarded([&] {
+      onednn::ThreadScope const scope{threads_};
+      for_blocks(problem, {}, [&](GemmProblem const &p, Origin) {
+        plans_->find(p, scope.count(), scratch_bytes_);
+      });
+    });
+  }
+}
 
 void Gemm::operator()(GemmProblem const &problem, GemmData const &data, std::byte *scratch) const {
   if (is_empty(problem)) {

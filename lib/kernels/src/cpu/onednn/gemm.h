@@ -52,6 +52,9 @@ public:
 
   int64_t scratch_bytes() const { return static_cast<int64_t>(scratch_bytes_); }
 
+  /// Does now what could throw in the first call with `problem`.
+  void prepare(GemmProblem const &problem) const;
+
   /// Inside a parallel region it runs on the calling thread.
   void operator()(GemmProblem const &problem, GemmData const &data, std::byte *scratch) const;
 

@@ -1,11 +1,9 @@
 #include "cpu/ops.h"
-#include "cpu/sum_to.h"
 
 #define PLAIT_SIMD_FILE "cpu/ops/binary.cc"
 #include "cpu/simd/targets.h"
 
 #include "cpu/simd/broadcast-inl.h"
-#include "cpu/simd/elementwise-inl.h"
 #include "cpu/simd/math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -39,6 +37,17 @@ struct Div {
   }
 };
 
+/// Where a factor of the gradient is 0 and the other infinite, the limit is 0.
+struct Pow {
+  HWY_INLINE static Vec value(Vec a, Vec b) { return pow(a, b); }
+  HWY_INLINE static Vec gradient(size_t side, Vec a, Vec b, Vec dy) {
+    if (side == 0) {
+      return hn::IfThenZeroElse(b == zero(), dy * (b * pow(a, b - splat(1))));
+    }
+    return dy * hn::IfThenZeroElse(hn::And(a == zero(), b >= zero()), pow(a, b) * log(a));
+  }
+};
+
 /// A tie shares the gradient equally.
 template <bool larger>
 struct Extreme {
@@ -49,11 +58,6 @@ struct Extreme {
   }
 };
 
-struct Scale {
-  float factor;
-  HWY_INLINE Vec value(Vec x) const { return x * splat(factor); }
-};
-
 template <class Function>
 class Binary final : public Kernel {
   static constexpr bool is_linear = requires { Function::slopes; };
@@ -62,63 +66,41 @@ public:
   Binary(Threads threads, KernelSetup const &setup)
       : Kernel(setup),
         threads_(threads),
-        modes_{setup.inputs[0].gradient, setup.inputs[1].gradient} {
+        modes_{setup.inputs[0].gradient, setup.inputs[1].gradient},
+        gradients_(threads, setup, needs, !is_linear) {
     needs.backward_reads_input = {!is_linear, !is_linear};
-    int64_t const count = element_count(setup.outputs[0].shape.dims);
-    // A variable dimension may shrink to 1, and is then broadcast.
-    auto const may_be_summed = [&](OperandSetup const &input) {
-      return input.gradient &&
-             (input.variable_dims.any() || element_count(input.shape.dims) != count);
-    };
-    if (std::ranges::any_of(setup.inputs, may_be_summed)) {
-      sum_to_ = {needs.backward_workspace, threads, count};
-      unsummed_ = {needs.backward_workspace, is_linear ? 0 : count};
-    }
   }
 
   void forward(CallContext const &, ForwardTensors const &tensors) const override {
     Target const y = tensors.outputs[0];
-    for_broadcast(threads_, tensors.inputs[0], tensors.inputs[1], tensors.outputs[0],
-                  [=](auto at, Vec a, Vec b) PLAIT_INLINE { y.store(at, Function::value(a, b)); });
+    for_broadcast(
+        threads_, tensors.outputs[0],
+        [=](auto at, Vec a, Vec b) PLAIT_INLINE { y.store(at, Function::value(a, b)); },
+        tensors.inputs[0], tensors.inputs[1]);
   }
 
   void backward(CallContext const &context, BackwardTensors const &tensors) const override {
+    ConstTensorView const &dy = tensors.output_gradients[0];
     for (size_t side = 0; side < modes_.size(); ++side) {
-      if (modes_[side]) {
-        gradient(context, tensors, side, *modes_[side]);
+      if (!modes_[side]) {
+        continue;
+      }
+      TensorView const &result = tensors.input_gradients[side];
+      if constexpr (is_linear) {
+        gradients_.write_scaled(context, dy, result, *modes_[side], Function::slopes[side]);
+      } else {
+        gradients_.write(
+            context, dy, result, *modes_[side],
+            [=](Vec d, Vec a, Vec b) PLAIT_INLINE { return Function::gradient(side, a, b, d); },
+            tensors.forward.inputs[0], tensors.forward.inputs[1]);
       }
     }
   }
 
 private:
-  void gradient(CallContext const &context, BackwardTensors const &tensors, size_t side,
-                GradientMode mode) const {
-    ConstTensorView const &dy = tensors.output_gradients[0];
-    TensorView const &result = tensors.input_gradients[side];
-    bool const is_summed = result.size() != dy.size();
-    if constexpr (is_linear) {
-      float const slope = Function::slopes[side];
-      if (is_summed) {
-        sum_to_(context, dy, result, mode, slope);
-      } else {
-        apply(threads_, Scale{slope}, dy, {result, mode}, dy.size());
-      }
-    } else {
-      TensorView const each{unsummed_.in(context), {dy.dims(), DType::float32}, dy.order};
-      Target const to = is_summed ? Target{each} : Target{result, mode};
-      for_broadcast(threads_, tensors.forward.inputs[0], tensors.forward.inputs[1], dy,
-                    [=, from = Source{dy}](auto at, Vec a, Vec b)
-                        PLAIT_INLINE { to.store(at, Function::gradient(side, a, b, from[at])); });
-      if (is_summed) {
-        sum_to_(context, each, result, mode);
-      }
-    }
-  }
-
   Threads threads_;
   std::array<std::optional<GradientMode>, 2> modes_;
-  SumTo sum_to_;
-  Scratch<float> unsummed_;
+  BroadcastGradients gradients_;
 };
 
 KernelPtr make(BinaryAttrs const &attrs, Threads threads, KernelSetup &setup) {
@@ -126,6 +108,7 @@ KernelPtr make(BinaryAttrs const &attrs, Threads threads, KernelSetup &setup) {
     case BinaryOp::sub: return std::make_unique<Binary<Sub>>(threads, setup);
     case BinaryOp::mul: return std::make_unique<Binary<Mul>>(threads, setup);
     case BinaryOp::div: return std::make_unique<Binary<Div>>(threads, setup);
+    case BinaryOp::pow: return std::make_unique<Binary<Pow>>(threads, setup);
     case BinaryOp::maximum: return std::make_unique<Binary<Extreme<true>>>(threads, setup);
     case BinaryOp::minimum: return std::make_unique<Binary<Extreme<false>>>(threads, setup);
     case BinaryOp::add: break;

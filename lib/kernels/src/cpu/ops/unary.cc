@@ -34,6 +34,18 @@ struct Rsqrt {
   HWY_INLINE static Vec gradient(Vec y, Vec dy) { return splat(-0.5F) * dy * (y * y * y); }
 };
 
+struct Sin {
+  static constexpr bool reads_output = false;
+  HWY_INLINE static Vec value(Vec x) { return sin(x); }
+  HWY_INLINE static Vec gradient(Vec x, Vec dy) { return dy * cos(x); }
+};
+
+struct Cos {
+  static constexpr bool reads_output = false;
+  HWY_INLINE static Vec value(Vec x) { return cos(x); }
+  HWY_INLINE static Vec gradient(Vec x, Vec dy) { return hn::Neg(dy * sin(x)); }
+};
+
 struct Erf {
   static constexpr bool reads_output = false;
   HWY_INLINE static Vec value(Vec x) { return erf(x); }
@@ -62,6 +74,8 @@ KernelPtr make(UnaryAttrs const &attrs, Threads threads, KernelSetup &setup) {
     case UnaryOp::log: return make_elementwise(Log{}, threads, setup);
     case UnaryOp::sqrt: return make_elementwise(Sqrt{}, threads, setup);
     case UnaryOp::rsqrt: return make_elementwise(Rsqrt{}, threads, setup);
+    case UnaryOp::sin: return make_elementwise(Sin{}, threads, setup);
+    case UnaryOp::cos: return make_elementwise(Cos{}, threads, setup);
     case UnaryOp::erf: return make_elementwise(Erf{}, threads, setup);
     case UnaryOp::abs: return make_elementwise(Abs{}, threads, setup);
     case UnaryOp::neg: break;

@@ -6,6 +6,7 @@
 #define PLAIT_MATH_INL_H
 #endif
 
+#include <cmath>
 #include <numbers>
 
 #include "cpu/simd/vector-inl.h"
@@ -71,6 +72,68 @@ HWY_INLINE Vec log(Vec x) {
 HWY_INLINE Vec log_one_plus(Vec x) {
   Vec const sum = splat(1) + x;
   return log(sum) + (x - (sum - splat(1))) / sum;
+}
+
+/// exp(x) - 1 for x <= 0.
+HWY_INLINE Vec exp_minus_one(Vec x) {
+  Vec const near = x * polynomial(x, 1.0F, 1.0F / 2, 1.0F / 6, 1.0F / 24, 1.0F / 120, 1.0F / 720,
+                                  1.0F / 5040, 1.0F / 40320);
+  return select(x > splat(-0.5F), near, exp(x) - splat(1));
+}
+
+/// `function` of each lane: slow, but right for the rare values that a vector formula is not.
+template <class Function>
+HWY_NOINLINE Vec lane_by_lane(Function function, Vec a, Vec b) {
+  std::array<float, lanes> first{};
+  std::array<float, lanes> second{};
+  hn::StoreU(a, floats, first.data());
+  hn::StoreU(b, floats, second.data());
+  for (int64_t i = 0; i < lanes; ++i) {
+    first[i] = function(first[i], second[i]);
+  }
+  return hn::LoadU(floats, first.data());
+}
+
+/// Highway's reduction of an angle needs fused multiply-adds, and loses digits as the angle grows.
+HWY_INLINE bool is_small_angle(Vec x) {
+  return HWY_NATIVE_FMA && hn::AllTrue(floats, hn::Abs(x) < splat(1000));
+}
+
+HWY_INLINE Vec sin(Vec x) {
+  return is_small_angle(x) ? hn::Sin(floats, x)
+                           : lane_by_lane([](float v, float) { return std::sin(v); }, x, x);
+}
+
+HWY_INLINE Vec cos(Vec x) {
+  return is_small_angle(x) ? hn::Cos(floats, x)
+                           : lane_by_lane([](float v, float) { return std::cos(v); }, x, x);
+}
+
+/// exp(b log a) in double precision, since the product magnifies the logarithm's rounding.
+HWY_NOINLINE inline Vec pow(Vec a, Vec b) {
+#if HWY_HAVE_FLOAT64
+  if (hn::AllTrue(floats, hn::And(a > zero(), hn::And(hn::IsFinite(a), hn::IsFinite(b))))) {
+    constexpr hn::ScalableTag<double> doubles;
+    constexpr hn::Rebind<float, decltype(doubles)> narrow;
+    std::array<float, lanes> bases{};
+    std::array<float, lanes> exponents{};
+    hn::StoreU(a, floats, bases.data());
+    hn::StoreU(b, floats, exponents.data());
+    for (size_t i = 0; i < bases.size(); i += hn::Lanes(doubles)) {
+      auto const product = hn::PromoteTo(doubles, hn::LoadU(narrow, &exponents[i])) *
+                           hn::Log(doubles, hn::PromoteTo(doubles, hn::LoadU(narrow, &bases[i])));
+      auto const power =
+          hn::Exp(doubles, hn::Clamp(product, hn::Set(doubles, -104), hn::Set(doubles, 89)));
+      hn::StoreU(hn::DemoteTo(narrow, power), narrow, &bases[i]);
+    }
+    // On some targets Highway narrows an overflow to the largest float.
+    Vec const result = hn::LoadU(floats, bases.data());
+    if (hn::AllTrue(floats, result < splat(std::numeric_limits<float>::max()))) {
+      return result;
+    }
+  }
+#endif
+  return lane_by_lane([](float x, float y) { return std::pow(x, y); }, a, b);
 }
 
 HWY_INLINE Vec sigmoid(Vec x) {

@@ -10,6 +10,8 @@ namespace plait {
 struct Model {
   ComputationGraph graph;
   TrainConfig config;
+  /// If present, the model learns to fill in tokens that this one hides, not to predict the next.
+  std::optional<int32_t> mask_token;
 };
 
 struct ModelInfo {

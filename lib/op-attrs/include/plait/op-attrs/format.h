@@ -45,8 +45,8 @@ template <plait::NamedEnum E>
 struct fmt::formatter<E> : plait::TextFormatter {};
 template <plait::Record R>
 struct fmt::formatter<R> : plait::TextFormatter {};
-template <plait::Record... Rs>
-struct fmt::formatter<std::variant<Rs...>> : plait::TextFormatter {};
+template <plait::Record R, class... Others>
+struct fmt::formatter<std::variant<R, Others...>> : plait::TextFormatter {};
 template <>
 struct fmt::formatter<plait::Dims> : plait::TextFormatter {};
 template <>

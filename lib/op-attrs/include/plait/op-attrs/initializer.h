@@ -28,11 +28,13 @@ struct UniformInitializer {
 struct NormalInitializer {
   double mean = 0;
   double std = 1;
+  std::optional<int64_t> zero_row; ///< An index of the first dimension that gets zeros instead.
 
   static constexpr std::string_view name = "normal";
   static constexpr auto fields() {
     using A = NormalInitializer;
-    return std::tuple{field("mean", &A::mean), field("std", &A::std)};
+    return std::tuple{field("mean", &A::mean), field("std", &A::std),
+                      field("zero_row", &A::zero_row)};
   }
 };
 

@@ -3,14 +3,26 @@
 #include <variant>
 
 #include "plait/op-attrs/ops/activation.h"
+#include "plait/op-attrs/ops/attention.h"
+#include "plait/op-attrs/ops/batch_matmul.h"
 #include "plait/op-attrs/ops/batch_norm.h"
 #include "plait/op-attrs/ops/binary.h"
 #include "plait/op-attrs/ops/cast.h"
+#include "plait/op-attrs/ops/compare.h"
+#include "plait/op-attrs/ops/concat.h"
 #include "plait/op-attrs/ops/conv2d.h"
+#include "plait/op-attrs/ops/custom.h"
+#include "plait/op-attrs/ops/dropout.h"
+#include "plait/op-attrs/ops/embedding.h"
+#include "plait/op-attrs/ops/indexing.h"
+#include "plait/op-attrs/ops/layer_norm.h"
 #include "plait/op-attrs/ops/linear.h"
 #include "plait/op-attrs/ops/loss.h"
 #include "plait/op-attrs/ops/pool2d.h"
+#include "plait/op-attrs/ops/rearrange.h"
+#include "plait/op-attrs/ops/reduce.h"
 #include "plait/op-attrs/ops/reshape.h"
+#include "plait/op-attrs/ops/scalar.h"
 #include "plait/op-attrs/ops/softmax.h"
 #include "plait/op-attrs/ops/unary.h"
 
@@ -20,19 +32,45 @@ namespace plait {
 using OpAttrs = std::variant<
     ActivationAttrs,
     AdaptivePool2dAttrs,
+    AttentionAttrs,
     AvgPool2dAttrs,
+    BatchMatmulAttrs,
     BatchNormAttrs,
     BinaryAttrs,
+    BroadcastAttrs,
     CastAttrs,
+    ClampAttrs,
+    CompareAttrs,
+    CompareScalarAttrs,
+    ConcatAttrs,
     Conv2dAttrs,
     CrossEntropyAttrs,
+    CustomAttrs,
+    DropoutAttrs,
+    EluAttrs,
+    EmbeddingAttrs,
     FlattenAttrs,
+    GatherAttrs,
+    LayerNormAttrs,
+    LeakyReluAttrs,
     LinearAttrs,
     MaxPool2dAttrs,
+    PermuteAttrs,
     PointwiseLossAttrs,
+    PositionsAttrs,
+    ReduceAttrs,
     ReshapeAttrs,
+    ReverseAttrs,
+    RmsNormAttrs,
+    RotaryAttrs,
+    ScalarAttrs,
+    SliceAttrs,
     SoftmaxAttrs,
-    UnaryAttrs>;
+    SplitAttrs,
+    TopKAttrs,
+    TransposeAttrs,
+    UnaryAttrs,
+    WhereAttrs>;
 // clang-format on
 
 /// Checks the attributes and the inputs, and gives every operand's name and shape.
@@ -55,10 +93,13 @@ std::string to_string(OpAttrs const &attrs);
 /// The operator called `name`. Attributes that are left out take their defaults.
 OpAttrs make_op(std::string_view name, Attributes const &attributes = {});
 
-/// Every operator, with its defaults.
+/// Every built-in operator, with its defaults.
 std::span<OpAttrs const> all_ops();
 
 /// `attrs` followed by `activation` as one operator, if `attrs` has a free place for it.
 std::optional<OpAttrs> with_activation(OpAttrs attrs, Activation activation);
+
+/// For mixed precision: `attrs` giving `dtype`, if it makes floating values out of none.
+OpAttrs with_result_dtype(OpAttrs attrs, DType dtype);
 
 } // namespace plait

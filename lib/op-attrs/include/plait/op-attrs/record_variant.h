@@ -21,15 +21,15 @@ struct RecordVariant {
   }
 
   static std::string_view name(Variant const &value) {
-    return std::visit([]<Record R>(R const &record) { return name_of<R>(record); }, value);
+    return std::visit([](auto const &record) { return name_of(record); }, value);
   }
 
   static Attributes attributes(Variant const &value) {
-    return std::visit([]<Record R>(R const &record) { return attributes_of<R>(record); }, value);
+    return std::visit([](auto const &record) { return attributes_of(record); }, value);
   }
 
   static std::vector<FieldSchema> schema(Variant const &value) {
-    return std::visit([]<Record R>(R const &record) { return schema_of<R>(record); }, value);
+    return std::visit([](auto const &record) { return schema_of(record); }, value);
   }
 
   /// `what` is how errors speak of the variant, such as "operator".
@@ -39,9 +39,12 @@ struct RecordVariant {
       known.push_back(name(candidate));
       if (known.back() == wanted) {
         Variant value = candidate;
-        in_context(wanted, [&] {
-          std::visit([&](auto &record) { set_attributes(record, given); }, value);
-        });
+        auto const set = [&]<class R>(R &record) {
+          if constexpr (Record<R>) {
+            set_attributes(record, given);
+          }
+        };
+        in_context(wanted, [&] { std::visit(set, value); });
         return value;
       }
     }
@@ -56,7 +59,7 @@ private:
       for (size_t i = 0; i < names_of(Op{}).size(); ++i) {
         values.emplace_back(R{.op = static_cast<Op>(i)});
       }
-    } else {
+    } else if constexpr (Record<R>) {
       values.emplace_back(R{});
     }
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <bitset>
 #include <cstdint>
 #include <initializer_list>
 #include <span>
@@ -61,6 +62,12 @@ int64_t byte_count(TensorShape const &shape);
 
 /// Turns a dimension that may count from the end (-1 is the last) into one that does not.
 int resolve_dim(int64_t dim, int rank);
+
+/// Some of a tensor's dimensions.
+using DimSet = std::bitset<max_rank>;
+
+/// The same for several, which must all differ.
+DimSet resolve_dims(std::span<int64_t const> dims, int rank);
 
 /// The sizes that NumPy's broadcasting gives.
 Dims broadcast_dims(Dims const &a, Dims const &b);

@@ -5,9 +5,9 @@
 
 namespace plait {
 
-enum class BinaryOp : uint8_t { add, sub, mul, div, maximum, minimum };
+enum class BinaryOp : uint8_t { add, sub, mul, div, pow, maximum, minimum };
 constexpr auto names_of(BinaryOp) {
-  return name_list("add", "sub", "mul", "div", "maximum", "minimum");
+  return name_list("add", "sub", "mul", "div", "pow", "maximum", "minimum");
 }
 
 struct BinaryAttrs {

@@ -5,9 +5,9 @@
 
 namespace plait {
 
-enum class UnaryOp : uint8_t { exp, log, sqrt, rsqrt, erf, abs, neg };
+enum class UnaryOp : uint8_t { exp, log, sqrt, rsqrt, sin, cos, erf, abs, neg };
 constexpr auto names_of(UnaryOp) {
-  return name_list("exp", "log", "sqrt", "rsqrt", "erf", "abs", "neg");
+  return name_list("exp", "log", "sqrt", "rsqrt", "sin", "cos", "erf", "abs", "neg");
 }
 
 struct UnaryAttrs {

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "plait/op-attrs/record.h"
+#include "plait/op-attrs/signature.h"
+
+namespace plait {
+
+enum class AggregateOp : uint8_t { sum, mean };
+constexpr auto names_of(AggregateOp) {
+  return name_list("sum", "mean");
+}
+
+/// The row of `padding_idx` starts as zeros, gets no gradient, and is left out of aggregates.
+struct EmbeddingAttrs {
+  int64_t num_embeddings = 0;
+  int64_t embedding_dim = 0;
+  std::optional<AggregateOp> aggregate; ///< Over the last dimension of the ids.
+  std::optional<int64_t> padding_idx;   ///< May count from the end.
+  DType dtype = DType::float32;         ///< Of the table and the output.
+
+  static constexpr std::string_view name = "embedding";
+  static constexpr OpInfo info{
+      .summary = "The rows of weight at int32 or int64 ids, or their sum or mean over the last "
+                 "dimension."};
+  static constexpr auto fields() {
+    using A = EmbeddingAttrs;
+    return std::tuple{required_field("num_embeddings", &A::num_embeddings),
+                      required_field("embedding_dim", &A::embedding_dim),
+                      field("aggregate", &A::aggregate), field("padding_idx", &A::padding_idx),
+                      field("dtype", &A::dtype)};
+  }
+};
+
+/// `padding_idx`, counted from the start.
+std::optional<int64_t> padding_row(EmbeddingAttrs const &attrs);
+
+OpSignature infer(EmbeddingAttrs const &attrs, Operands inputs);
+
+} // namespace plait

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "plait/op-attrs/record.h"
+#include "plait/op-attrs/signature.h"
+
+namespace plait {
+
+struct GatherAttrs {
+  int64_t dim = 0;
+
+  static constexpr std::string_view name = "gather";
+  static constexpr OpInfo info{
+      .inputs = "input, index",
+      .summary = "For each element of index, the input's element with that position along dim.",
+      .any_dtype = true};
+  static constexpr auto fields() { return std::tuple{required_field("dim", &GatherAttrs::dim)}; }
+};
+
+/// NaN counts as the largest value, and among equals the first comes first.
+struct TopKAttrs {
+  int64_t k = 1;
+  int64_t dim = -1;
+  bool largest = true;
+
+  static constexpr std::string_view name = "top_k";
+  static constexpr OpInfo info{
+      .summary = "The k largest or smallest along dim, sorted: outputs values and int64 indices."};
+  static constexpr auto fields() {
+    using A = TopKAttrs;
+    return std::tuple{required_field("k", &A::k), field("dim", &A::dim),
+                      field("largest", &A::largest)};
+  }
+};
+
+struct PositionsAttrs {
+  int64_t dim = 1;
+
+  static constexpr std::string_view name = "positions";
+  static constexpr OpInfo info{
+      .summary = "0, 1, 2, ... as int64, as many as the input's size in dim.", .any_dtype = true};
+  static constexpr auto fields() { return std::tuple{field("dim", &PositionsAttrs::dim)}; }
+};
+
+OpSignature infer(GatherAttrs const &attrs, Operands inputs);
+OpSignature infer(TopKAttrs const &attrs, Operands inputs);
+OpSignature infer(PositionsAttrs const &attrs, Operands inputs);
+
+} // namespace plait

@@ -1,0 +1,90 @@
+#pragma once
+
+#include "plait/op-attrs/record.h"
+#include "plait/op-attrs/signature.h"
+
+// Operators whose output is their input read at other strides.
+
+namespace plait {
+
+/// As Python's `start:end:step`: negative bounds count from the end, and bounds are clamped.
+struct SliceAttrs {
+  int64_t dim = 0;
+  int64_t start = 0;
+  std::optional<int64_t> end;
+  int64_t step = 1;
+
+  static constexpr std::string_view name = "slice";
+  static constexpr OpInfo info{.summary = "start:end:step along dim, as in Python.",
+                               .order = OrderPreference::any,
+                               .any_dtype = true};
+  static constexpr auto fields() {
+    using A = SliceAttrs;
+    return std::tuple{field("dim", &A::dim), field("start", &A::start), field("end", &A::end),
+                      field("step", &A::step)};
+  }
+};
+
+struct TransposeAttrs {
+  int64_t dim0 = 0;
+  int64_t dim1 = 1;
+
+  static constexpr std::string_view name = "transpose";
+  static constexpr OpInfo info{.summary = "Swaps two dimensions.", .any_dtype = true};
+  static constexpr auto fields() {
+    using A = TransposeAttrs;
+    return std::tuple{required_field("dim0", &A::dim0), required_field("dim1", &A::dim1)};
+  }
+};
+
+struct PermuteAttrs {
+  std::vector<int64_t> dims;
+
+  static constexpr std::string_view name = "permute";
+  static constexpr OpInfo info{.summary = "Dimension i of the output is dims[i] of the input.",
+                               .any_dtype = true};
+  static constexpr auto fields() { return std::tuple{required_field("dims", &PermuteAttrs::dims)}; }
+};
+
+struct ReverseAttrs {
+  std::vector<int64_t> dims;
+
+  static constexpr std::string_view name = "reverse";
+  static constexpr OpInfo info{.summary = "Reverses the order along each of dims.",
+                               .order = OrderPreference::any,
+                               .any_dtype = true};
+  static constexpr auto fields() { return std::tuple{required_field("dims", &ReverseAttrs::dims)}; }
+};
+
+struct BroadcastAttrs {
+  std::vector<int64_t> shape;
+
+  static constexpr std::string_view name = "broadcast";
+  static constexpr OpInfo info{
+      .summary = "Repeats the input up to shape, in which -1 keeps a size.", .any_dtype = true};
+  static constexpr auto fields() {
+    return std::tuple{required_field("shape", &BroadcastAttrs::shape)};
+  }
+};
+
+/// Where the output's elements lie in the input: the first at `offset`, the others `strides` apart.
+struct Rearrangement {
+  Dims dims;
+  Dims strides;
+  int64_t offset = 0;
+};
+
+/// For an input of `dims` whose elements are `strides` apart.
+Rearrangement rearrange(SliceAttrs const &attrs, Dims const &dims, Dims const &strides);
+Rearrangement rearrange(TransposeAttrs const &attrs, Dims const &dims, Dims const &strides);
+Rearrangement rearrange(PermuteAttrs const &attrs, Dims const &dims, Dims const &strides);
+Rearrangement rearrange(ReverseAttrs const &attrs, Dims const &dims, Dims const &strides);
+Rearrangement rearrange(BroadcastAttrs const &attrs, Dims const &dims, Dims const &strides);
+
+OpSignature infer(SliceAttrs const &attrs, Operands inputs);
+OpSignature infer(TransposeAttrs const &attrs, Operands inputs);
+OpSignature infer(PermuteAttrs const &attrs, Operands inputs);
+OpSignature infer(ReverseAttrs const &attrs, Operands inputs);
+OpSignature infer(BroadcastAttrs const &attrs, Operands inputs);
+
+} // namespace plait

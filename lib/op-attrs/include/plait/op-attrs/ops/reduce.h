@@ -1,0 +1,30 @@
+#pragma once
+
+#include "plait/op-attrs/record.h"
+#include "plait/op-attrs/signature.h"
+
+namespace plait {
+
+enum class ReduceOp : uint8_t { sum, mean, max, min };
+constexpr auto names_of(ReduceOp) {
+  return name_list("reduce_sum", "reduce_mean", "reduce_max", "reduce_min");
+}
+
+/// Elements that tie for a maximum or minimum share its gradient equally.
+struct ReduceAttrs {
+  ReduceOp op = ReduceOp::sum;
+  std::vector<int64_t> dim; ///< All, if empty.
+  bool keepdim = false;
+
+  static constexpr OpInfo info{.summary =
+                                   "Reduces the listed dimensions, or all if none is listed."};
+  static constexpr auto fields() {
+    return std::tuple{field("dim", &ReduceAttrs::dim), field("keepdim", &ReduceAttrs::keepdim)};
+  }
+};
+
+DimSet reduced_dims(ReduceAttrs const &attrs, int rank);
+
+OpSignature infer(ReduceAttrs const &attrs, Operands inputs);
+
+} // namespace plait

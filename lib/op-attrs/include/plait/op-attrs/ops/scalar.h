@@ -1,0 +1,66 @@
+#pragma once
+
+#include "plait/op-attrs/record.h"
+#include "plait/op-attrs/signature.h"
+
+// Functions of each element that have numbers among their attributes.
+
+namespace plait {
+
+/// `rsub` is other - input, and `rdiv` is other / input.
+enum class ScalarOp : uint8_t { add, sub, rsub, mul, div, rdiv, pow };
+constexpr auto names_of(ScalarOp) {
+  return name_list("add_scalar", "sub_scalar", "rsub_scalar", "mul_scalar", "div_scalar",
+                   "rdiv_scalar", "pow_scalar");
+}
+
+struct ScalarAttrs {
+  ScalarOp op = ScalarOp::add;
+  double other = 0;
+
+  static constexpr OpInfo info{
+      .summary = "Arithmetic with the number other, which comes first in the forms with an r.",
+      .order = OrderPreference::any};
+  static constexpr auto fields() {
+    return std::tuple{required_field("other", &ScalarAttrs::other)};
+  }
+};
+
+struct EluAttrs {
+  double alpha = 1;
+
+  static constexpr std::string_view name = "elu";
+  static constexpr OpInfo info{.summary = "x above 0, and alpha * (exp(x) - 1) elsewhere.",
+                               .order = OrderPreference::any};
+  static constexpr auto fields() { return std::tuple{field("alpha", &EluAttrs::alpha)}; }
+};
+
+struct LeakyReluAttrs {
+  double negative_slope = 0.01;
+
+  static constexpr std::string_view name = "leaky_relu";
+  static constexpr OpInfo info{.summary = "x above 0, and negative_slope * x elsewhere.",
+                               .order = OrderPreference::any};
+  static constexpr auto fields() {
+    return std::tuple{field("negative_slope", &LeakyReluAttrs::negative_slope)};
+  }
+};
+
+struct ClampAttrs {
+  std::optional<double> min;
+  std::optional<double> max;
+
+  static constexpr std::string_view name = "clamp";
+  static constexpr OpInfo info{.summary = "Limits each element to [min, max]; one may be absent.",
+                               .order = OrderPreference::any};
+  static constexpr auto fields() {
+    return std::tuple{field("min", &ClampAttrs::min), field("max", &ClampAttrs::max)};
+  }
+};
+
+OpSignature infer(ScalarAttrs const &attrs, Operands inputs);
+OpSignature infer(EluAttrs const &attrs, Operands inputs);
+OpSignature infer(LeakyReluAttrs const &attrs, Operands inputs);
+OpSignature infer(ClampAttrs const &attrs, Operands inputs);
+
+} // namespace plait
