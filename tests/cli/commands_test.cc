@@ -51,6 +51,20 @@ TEST_CASE_FIXTURE(Workspace, "train learns and logs, and eval repeats its last m
               {loss / 10, right / 10});
 }
 
+TEST_CASE_FIXTURE(Workspace, "gpt and bert learn a text file") {
+  std::string text;
+  while (text.size() < 4000) {
+    text += "abcdefg";
+  }
+  write("text", text);
+  for (std::string const model : {"gpt", "bert"}) {
+    plait("train " + model + " --data text --set layers=1 --set width=32 --set sequence=8 " +
+          "--threads 1 --steps 1500 --lr 0.001 --log log");
+    // Guessing among the seven letters would give 7.
+    CHECK(read_log("log").back().at("test_perplexity").get<double>() < 2);
+  }
+}
+
 TEST_CASE_FIXTURE(Workspace, "flags override the config, which overrides the model") {
   write("config.json", R"({"optimizer": {"lr": 0.5, "weight_decay": 0}, "steps": 9, "clip_norm": 1,
                            "schedule": {"type": "constant", "warmup_steps": 4}})");
