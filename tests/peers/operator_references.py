@@ -4,6 +4,7 @@ from functools import partial
 
 import torch
 import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 ACTIVATIONS = {
     "relu": F.relu,
@@ -87,16 +88,19 @@ def attention(
         masks.append(torch.ones(query.shape[1], key.shape[1], dtype=torch.bool).tril())
     additive = [m if m.is_floating_point() else m.to(query.dtype).log() for m in masks]
     kv_heads = num_kv_heads or num_heads
-    mixed = F.scaled_dot_product_attention(
-        split_heads(query, num_heads),
-        split_heads(key, kv_heads),
-        split_heads(value, kv_heads),
-        sum(additive) if masks else None,
-        dropout_p if training else 0.0,
-        is_causal and not masks,
-        scale=scale,
-        enable_gqa=True,
-    )
+    # The fused kernel turns a short row of NaN into zeros, so float64 takes the plain formula.
+    fused = [] if query.dtype == torch.float64 else [SDPBackend.FLASH_ATTENTION]
+    with sdpa_kernel([*fused, SDPBackend.MATH]):
+        mixed = F.scaled_dot_product_attention(
+            split_heads(query, num_heads),
+            split_heads(key, kv_heads),
+            split_heads(value, kv_heads),
+            sum(additive) if masks else None,
+            dropout_p if training else 0.0,
+            is_causal and not masks,
+            scale=scale,
+            enable_gqa=True,
+        )
     return mixed.transpose(1, 2).flatten(2)
 
 

@@ -70,6 +70,7 @@ def pair(plait, request):
 
 
 def test_first_gradients(pair):
+    """Under some seeds, rounding tips one ReLU or maximum, which moves the gradients before it."""
     weights = {name: value.clone() for name, value in pair.weights().items()}
     x, target = pair.batches[0]
     x = x.clone().requires_grad_(x.is_floating_point())
@@ -98,6 +99,9 @@ def test_losses_and_running_statistics(pair):
 
 
 def test_losses_in_bfloat16_stay_near_autocast(pair):
+    if pair.name.startswith("resnet"):
+        # With the statistics of a few small images, autocast itself strays by 0.02 in three steps.
+        pair.batches = [pair.model.random_batch(64) for _ in pair.batches]
     log, _ = pair.train_plait(pair.weights(), "--precision", "bf16")
     assert_losses(log, pair.train_pytorch(autocast=True), torch.finfo(torch.bfloat16).eps)
 
