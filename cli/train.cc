@@ -99,6 +99,7 @@ public:
       step();
     }
     saver_.save(trainer_);
+    trainer_.check_finite();
     int64_t const steps = trainer_.state().step - first_step;
     progress_.say(fmt::format("{} {} step{} in {}", trainer_.done() ? "trained" : "stopped after",
                               steps, steps == 1 ? "" : "s",

@@ -7,6 +7,12 @@ plait_add_library(kernels ${sources})
 target_link_libraries(plait-kernels PUBLIC plait::op-attrs)
 target_compile_definitions(plait-kernels PRIVATE PLAIT_CPU=$<BOOL:${PLAIT_CPU}>)
 
+# Unoptimized vector loops are too slow to test, and tracking the scope of every vector in them
+# triples the time they take to compile.
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=address")
+  target_compile_options(plait-kernels PRIVATE -O1 -fno-sanitize-address-use-after-scope)
+endif()
+
 find_path(DLPack_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 target_include_directories(plait-kernels SYSTEM PRIVATE ${DLPack_INCLUDE_DIR})
 

@@ -95,7 +95,9 @@ TEST_CASE("a wrong attribute is named, with its value") {
   };
   check_refused("{}", "max_pool2d: attribute 'kernel_size' is required");
   check_refused(R"({"kernel_size": [1, 2, 3]})", "[height, width], got [1, 2, 3]");
-  check_refused(R"({"kernel_size": 2.0})", "got 2.0");
+  check_refused(R"({"kernel_size": 2.5})", "got 2.5");
+  CHECK(json_as<int64_t>(parse_json("1e5")) == 100000);
+  CHECK(json_as<Size2>(parse_json("2.0")) == Size2{2, 2});
   check_refused(R"({"kernel_size": "2"})", R"(got "2")");
   check_refused(R"({"kernel_size": null})", "got null");
   check_refused(R"({"kernel_size": [1.5]})", "attribute 'kernel_size': a list may hold only");

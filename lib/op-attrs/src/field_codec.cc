@@ -1,5 +1,6 @@
 #include "plait/op-attrs/field_codec.h"
 
+#include <cmath>
 #include <limits>
 
 #include <fmt/ranges.h>
@@ -48,9 +49,19 @@ bool read(AttrValue const &value, double &result) {
   return read<double>(value, result);
 }
 
+/// People write 1e5, and programs 2.0.
+bool read(AttrValue const &value, int64_t &result) {
+  if (auto const *const number = std::get_if<double>(&value)) {
+    bool const is_whole = std::abs(*number) <= 0x1p53 && *number == std::trunc(*number);
+    result = is_whole ? static_cast<int64_t>(*number) : 0;
+    return is_whole;
+  }
+  return read<int64_t>(value, result);
+}
+
 bool read(AttrValue const &value, List &result) {
-  if (auto const *const integer = std::get_if<int64_t>(&value)) {
-    result = {*integer};
+  if (int64_t integer = 0; read(value, integer)) {
+    result = {integer};
     return true;
   }
   return read<List>(value, result);
@@ -81,11 +92,7 @@ T FieldCodec<T>::decode(AttrValue const &value) {
   T result{};
   if (!read(value, result)) {
     std::string_view const quote = std::holds_alternative<std::string>(value) ? "\"" : "";
-    std::string text = to_string(value);
-    if (std::holds_alternative<double>(value) && text.find_first_of(".en") == std::string::npos) {
-      text += ".0";
-    }
-    fail("expected {}, got {}{}{}", type_name<T>, quote, text, quote);
+    fail("expected {}, got {}{}{}", type_name<T>, quote, to_string(value), quote);
   }
   return result;
 }

@@ -1,6 +1,5 @@
 #include "plait/runtime/checkpoint.h"
 
-#include <cmath>
 #include <set>
 
 #include "json_fields.h"
@@ -63,25 +62,6 @@ std::optional<Manifest> read_manifest(fs::path const &folder) {
                [&] { set_attributes(manifest.state, attributes_from_json(json["state"])); });
     return manifest;
   });
-}
-
-bool is_finite(Array const &array) {
-  return with_element_type(array.shape.dtype, [&]<class T>(T) {
-    return std::ranges::all_of(view_of(array).elements<T>(),
-                               [](T value) { return std::isfinite(element_cast<float>(value)); });
-  });
-}
-
-/// The weights that a step updates, and buffers such as running statistics.
-std::vector<std::string> trained_variables(Program const &program) {
-  std::vector<std::string> names = program.updated_weights();
-  StepList const &list = program.impl().list;
-  for (Call const &call : list.calls) {
-    for (ValueId const buffer : call.buffers) {
-      names.push_back(list[buffer].name);
-    }
-  }
-  return names;
 }
 
 void check_belongs(Checkpoint const &checkpoint, Trainer const &trainer) {
@@ -157,15 +137,11 @@ bool CheckpointFolder::resume(Trainer &trainer) const {
 }
 
 void CheckpointFolder::save(Trainer const &trainer) const {
+  in_context("the checkpoint stays as it was", [&] { trainer.check_finite(); });
   TrainState const &state = trainer.state();
   TensorFile file{.metadata = {{"format", "pt"}}};
   for (std::string const &name : trainer.variables().names()) {
     file.tensors[name] = trainer.variables().to_array(name);
-  }
-  for (std::string const &name : trained_variables(trainer.program())) {
-    require<Diverged>(is_finite(file.tensors.at(name)),
-                      "'{}' is not finite after step {}, so the checkpoint stays as it was", name,
-                      state.step);
   }
   // The tensors get a new name, so the old checkpoint is whole until the manifest is replaced.
   std::string const checksum = checksum_of(state, file.tensors);

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "plait/op-attrs/format.h"
+#include "program/program_impl.h"
 
 namespace plait {
 namespace {
@@ -32,7 +33,36 @@ Health worst_of(Device const &device, Views const &views) {
   return worst;
 }
 
+bool is_finite(Array const &array) {
+  return with_element_type(array.shape.dtype, [&]<class T>(T) {
+    return std::ranges::all_of(view_of(array).elements<T>(),
+                               [](T value) { return std::isfinite(element_cast<float>(value)); });
+  });
+}
+
+/// The weights that a step updates, and buffers such as running statistics.
+std::vector<std::string> trained_variables(Program const &program) {
+  std::vector<std::string> names = program.updated_weights();
+  StepList const &list = program.impl().list;
+  for (Call const &call : list.calls) {
+    for (ValueId const buffer : call.buffers) {
+      names.push_back(list[buffer].name);
+    }
+  }
+  return names;
+}
+
 } // namespace
+
+std::optional<std::string> find_spoilt_variable(Program const &program,
+                                                Variables const &variables) {
+  for (std::string const &name : trained_variables(program)) {
+    if (!is_finite(variables.to_array(name))) {
+      return name;
+    }
+  }
+  return std::nullopt;
+}
 
 std::string locate_divergence(Executor &executor, Device const &device, StepValues values) {
   std::string place = "it is in the model's inputs or weights";

@@ -138,6 +138,12 @@ StepReport Trainer::step() {
   return impl_->step();
 }
 
+void Trainer::check_finite() const {
+  if (std::optional<std::string> const name = find_spoilt_variable(program(), variables())) {
+    fail<Diverged>("'{}' is not finite after step {}", *name, state().step);
+  }
+}
+
 int64_t Trainer::total_steps() const {
   return impl_->total_steps;
 }

@@ -2,7 +2,8 @@
 
 #include "plait/runtime/builder.h"
 
-// Layers that are made of several operators. Their nodes are called "<name>.<part>".
+// Layers that are made of several operators. Their nodes are called "<name>.<part>". If one
+// throws, the builder may keep some of its nodes; no output depends on them.
 
 namespace plait {
 

@@ -62,6 +62,10 @@ public:
   /// If it throws, the step does not count and no weight has changed; running statistics may have.
   StepReport step();
 
+  /// Throws Diverged if a weight or running statistic is not finite, which the loss would show only
+  /// in the next step. Call it before replacing good weights with these.
+  void check_finite() const;
+
   int64_t total_steps() const;
   int64_t steps_per_epoch() const;
   bool done() const { return state().step >= total_steps(); }
