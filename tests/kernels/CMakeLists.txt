@@ -12,7 +12,7 @@ target_include_directories(kernels-tests PRIVATE ${PROJECT_SOURCE_DIR}/lib/kerne
 # Finite differences run each reference thousands of times.
 file(GLOB references ops/*.cc)
 set_source_files_properties(${references} harness/array.cc harness/expected.cc harness/guarded.cc
-                            PROPERTIES COMPILE_OPTIONS -O1)
+                            harness/randomness.cc PROPERTIES COMPILE_OPTIONS -O1)
 
 file(
   GENERATE

@@ -21,6 +21,6 @@ if(EXISTS ${program})
 endif()
 
 # Held to AVX2, oneDNN has no bfloat16 and picks other layouts.
-foreach(operator op.conv2d op.linear)
+foreach(operator op.batch_matmul op.conv2d op.linear)
   add_entry(${operator}.avx2 --test-case=${operator} ONEDNN_MAX_CPU_ISA=AVX2)
 endforeach()

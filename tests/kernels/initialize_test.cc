@@ -120,6 +120,20 @@ TEST_CASE("initial values depend on no thread count, order, target, dtype or cut
   }
 }
 
+TEST_CASE("zero_row clears one row of the whole tensor and changes no other") {
+  NormalInitializer const padded{.mean = 1, .zero_row = 3};
+  Array expected = draw(NormalInitializer{1}, {.shape = {{6, 7}}});
+  std::fill_n(&expected(3, 0), 7, 0);
+  for (Order const order : {Order::row_major, Order::scrambled}) {
+    check_close(draw(padded, {.shape = {{6, 7}}, .placing = {order_of(order, 2)}}), expected);
+  }
+  for (int64_t const first : {0, 2, 4}) {
+    check_close(draw(padded, {.shape = {{2, 7}}, .piece = Piece{{6, 7}, {first, 0}}}),
+                {{2, 7}, {&expected(first, 0), &expected(first, 0) + 14}});
+  }
+  check_error([&] { draw(padded, {.shape = {{3, 7}}}); }, "[3, 7] has no row 3");
+}
+
 TEST_CASE("positions beyond 2^32 have values of their own") {
   auto const row = [](int64_t index) {
     return draw(UniformInitializer{},

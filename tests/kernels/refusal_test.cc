@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "kernels/harness/call.h"
 #include "support/errors.h"
 
@@ -9,10 +11,6 @@ Device const cpu = Device::cpu(1);
 /// It has weights, saved tensors and, being float16, a workspace.
 Problem const linear =
     make_problem({LinearAttrs{5, true, Activation::gelu}, {floats(4, 7)}}, DType::float16);
-
-KernelSetup setup_of(Problem const &problem) {
-  return make_setup(problem.attrs, problem.input_shapes, problem.mode);
-}
 
 void check_setup_refused(void (*spoil)(KernelSetup &), auto const &...parts) {
   KernelSetup setup = setup_of(linear);
@@ -143,27 +141,55 @@ TEST_CASE("a view cannot be shorter in a dimension that a weight depends on") {
       "[4, 6]", "weight");
 }
 
-TEST_CASE("a class id out of range is recorded as a fault, and harms nothing") {
-  CHECK(!describe(FaultRecord{}).has_value());
-  for (double const id : {3.0, -1.0, 0x1p32}) {
-    Problem const problem = make_problem({CrossEntropyAttrs{},
-                                          {floats(30000, 3), {{30000}, DType::int64}},
-                                          {{.operand = "target", .given = {0, 2, id, -100, 77}}}});
-    KernelSetup setup = setup_of(problem);
-    setup.name = "loss";
-    Device const device = Device::cpu(3);
-    PerDeviceState const state = init_kernel(device, problem.attrs, setup);
-    KernelCall const call{device, state, problem};
-    call.forward();
-    call.backward();
-    CHECK(call.guards_intact());
-    FaultRecord const fault = call.fault();
-    CHECK(fault.fault == Fault::index_out_of_range);
-    CHECK(fault.source == name_key("loss"));
-    CHECK(fault.value == static_cast<int64_t>(id));
-    CHECK(fault.limit == 3);
-    CHECK(describe(fault).value_or("").find(std::to_string(fault.value)) != std::string::npos);
+/// Runs a case whose first index out of range is `index`.
+void check_fault(Case const &of, double index, int64_t limit) {
+  INFO(to_string(of.attrs), " with ", index);
+  Problem const problem = make_problem(of);
+  Device const device = Device::cpu(3);
+  PerDeviceState const state = init_kernel(device, problem.attrs, setup_of(problem));
+  KernelCall const call{device, state, problem};
+  Bytes const operands = call.bytes({KernelCall::Role::operand});
+  call.forward();
+  call.backward();
+  CHECK(call.guards_intact());
+  CHECK((call.bytes({KernelCall::Role::operand}) == operands));
+  FaultRecord const fault = call.fault();
+  CHECK(fault.fault == Fault::index_out_of_range);
+  CHECK(fault.source == name_key(problem.randomness.name));
+  CHECK(fault.value == static_cast<int64_t>(index));
+  CHECK(fault.limit == limit);
+  CHECK(describe(fault).value_or("").find(std::to_string(fault.value)) != std::string::npos);
+
+  // The guards are NaN, so reading one shows too.
+  if (!std::holds_alternative<CrossEntropyAttrs>(of.attrs)) {
+    CHECK(std::ranges::none_of(call.results().outputs[0].values,
+                               [](double y) { return std::isnan(y); }));
   }
+}
+
+TEST_CASE("an index out of range is recorded as a fault, and harms nothing") {
+  CHECK(!describe(FaultRecord{}).has_value());
+  for (auto const &[index, dtype] : {std::pair{3.0, DType::int64},
+                                     {-1.0, DType::int32},
+                                     {0x1p32, DType::int64},
+                                     {-0x1p63, DType::int64}}) {
+    std::vector<double> const given{0, 2, index, -100, 77};
+    check_fault({CrossEntropyAttrs{},
+                 {floats(30000, 3), {{30000}, dtype}},
+                 {{.operand = "target", .given = given}}},
+                index, 3);
+    check_fault({GatherAttrs{1},
+                 {floats(30000, 3), {{30000, 2}, dtype}},
+                 {{.operand = "index", .given = given}}},
+                index, 3);
+    for (EmbeddingAttrs const &attrs : {EmbeddingAttrs{3, 5}, {3, 5, AggregateOp::mean}}) {
+      check_fault({attrs, {{{10000, 3}, dtype}}, {{.operand = "input", .given = given}}}, index, 3);
+    }
+  }
+  Values const zeros{.operand = "input", .given = {0}};
+  check_fault({EmbeddingAttrs{0, 5}, {int64s(2)}, {zeros}}, 0, 0);
+  check_fault({GatherAttrs{1}, {floats(2, 0), int64s(2, 1)}, {{.operand = "index", .given = {0}}}},
+              0, 0);
 }
 
 } // namespace

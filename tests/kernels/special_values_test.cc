@@ -29,6 +29,14 @@ Array repeated(Dims const &dims, List const &values) {
   return array;
 }
 
+List each_repeated(List const &values, int copies) {
+  List all;
+  for (double const value : values) {
+    all.insert(all.end(), copies, value);
+  }
+  return all;
+}
+
 /// Every list repeats to fill its tensor. `operands` and `gradients` are of the inputs, then the
 /// weights.
 void check_values(OpAttrs const &attrs, std::vector<TensorShape> const &inputs,
@@ -84,6 +92,12 @@ std::vector<FunctionValues> const functions{
                   {nan, 0, nan, inf, -inf, 0x1p69, nan, 0.035355341, nan, 0x1p-51, nan}},
     {"rsqrt",     {nan, 0, nan, inf, -inf, 0x1p70, nan, 0.070710681, nan, 0x1p-50, nan},
                   {nan, 0, nan, -inf, inf, -inf, nan, -0.00017677671, nan, 0, nan}},
+    {"sin",       {nan, nan, nan, 0, 0, tiny, -tiny, -0.8732973, 0.8732973, -0.8721836, 0.8721836},
+                  {nan, nan, nan, 1, 1, 1, 1, 0.48718768, 0.48718768, 0.48917866, 0.48917866}},
+    {"cos",       {nan, nan, nan, 1, 1, 1, 1, 0.48718768, 0.48718768, 0.48917866, 0.48917866},
+                  {nan, nan, nan, 0, 0, -tiny, tiny, 0.8732973, -0.8732973, 0.8721836, -0.8721836}},
+    {"elu",       {nan, inf, -1, 0, 0, tiny, -tiny, 200, -1, huge, -1},
+                  {nan, 1, 0, 1, 1, 1, 1, 1, 0, 1, 0}},
     {"erf",       {nan, 1, -1, 0, 0, 8.0995051e-43, -8.0995051e-43, 1, -1, 1, -1},
                   {nan, 0, 0, 1.1283792, 1.1283792, 1.1283792, 1.1283792, 0, 0, 0, 0}},
     {"abs",       {nan, inf, inf, 0, 0, tiny, tiny, 200, 200, huge, huge},
@@ -135,6 +149,119 @@ TEST_CASE("special values and ties through binary operators") {
         {1, 1, 0.5, 0, 0.5, 0, 0.5, 1, 0.5}, {1, 1, 0.5, 1, 0.5, 1, 0.5, 0, 0.5});
 }
 
+TEST_CASE("special values through functions with a number among their attributes") {
+  auto const check = [](OpAttrs const &attrs, List const &output, List const &gradient) {
+    check_values(attrs, {floats(3, 11)}, {specials}, output, {gradient});
+  };
+  check(LeakyReluAttrs{0.25}, {nan, inf, -inf, 0, 0, tiny, -tiny / 4, 200, -50, huge, -huge / 4},
+        {0.25, 1, 0.25, 0.25, 0.25, 1, 0.25, 1, 0.25, 1, 0.25});
+  check(ScalarAttrs{ScalarOp::mul, 0}, {nan, nan, nan, 0, 0, 0, 0, 0, 0, 0, 0}, {0});
+  check(ScalarAttrs{ScalarOp::div, 0}, {nan, inf, -inf, nan, nan, inf, -inf, inf, -inf, inf, -inf},
+        {inf});
+  check(ScalarAttrs{ScalarOp::rdiv, 2},
+        {nan, 0, 0, inf, -inf, inf, -inf, 0.01, -0.01, 2 / huge, -2 / huge},
+        {nan, 0, 0, -inf, -inf, -inf, -inf, -5e-5, -5e-5, 0, 0});
+}
+
+TEST_CASE("the special cases of pow") {
+  check_values(
+      BinaryAttrs{BinaryOp::pow}, {floats(3, 19), floats(3, 19)},
+      {{nan, 1, 2, 0, 0, 0, -0.0, -2, -2, -2, -1, 0.5, 2, inf, -inf, -inf, -2, 2, -1},
+       {0, nan, nan, 0, 2, -1, -1, 3, 2, 0.5, inf, inf, -inf, -1, 3, 0.5, 0x1p25, 200, 8388609}},
+      {1, 1, nan, 1, 0, inf, -inf, -8, 4, nan, 1, 0, 0, 0, -inf, inf, inf, inf, -1},
+      {{0, nan, nan, 0, 0, -inf, -inf, 12, -4, nan, inf, nan, nan, 0, inf, 0, inf, inf, 8388609},
+       {nan, 0, nan, 0, 0, -inf, inf, nan, nan, nan, nan, 0, 0, nan, nan, nan, nan, inf, nan}});
+
+  auto const check = [](double exponent, List const &output, List const &gradient) {
+    check_values(ScalarAttrs{ScalarOp::pow, exponent}, {floats(3, 9)},
+                 {{nan, inf, -inf, 0, -0.0, 4, -4, 1, -1}}, output, {gradient});
+  };
+  check(0, {1}, {0});
+  check(1, {nan, inf, -inf, 0, 0, 4, -4, 1, -1}, {1});
+  check(2, {nan, inf, inf, 0, 0, 16, 16, 1, 1}, {nan, inf, -inf, 0, 0, 8, -8, 2, -2});
+  check(3, {nan, inf, -inf, 0, 0, 64, -64, 1, -1}, {nan, inf, inf, 0, 0, 48, 48, 3, 3});
+  check(-1, {nan, 0, 0, inf, -inf, 0.25, -0.25, 1, -1},
+        {nan, 0, 0, -inf, -inf, -0.0625, -0.0625, -1, -1});
+  check(0.5, {nan, inf, nan, 0, 0, 2, nan, 1, nan}, {nan, 0, nan, inf, -inf, 0.25, nan, 0.5, nan});
+  check(-0.5, {nan, 0, nan, inf, -inf, 0.5, nan, 1, nan},
+        {nan, 0, 0, -inf, -inf, -0.0625, nan, -0.5, nan});
+  check(1.5, {nan, inf, inf, 0, 0, 8, nan, 1, nan}, {nan, inf, nan, 0, 0, 3, nan, 1.5, nan});
+}
+
+TEST_CASE("NaN is unequal to everything, and the zeros are equal") {
+  auto const check = [](Comparison op, List const &output) {
+    check_values(CompareAttrs{op}, {floats(5, 5), floats(5, 5)},
+                 {{nan, nan, 1, -0.0, inf}, {nan, 1, nan, 0, inf}}, output, {{0}, {0}});
+  };
+  check(Comparison::ne, {1, 1, 1, 0, 0});
+  for (Comparison const op : {Comparison::eq, Comparison::le, Comparison::ge}) {
+    check(op, {0, 0, 0, 1, 1});
+  }
+  check(Comparison::lt, {0});
+  check(Comparison::gt, {0});
+}
+
+TEST_CASE("where lets nothing through from the side it did not choose") {
+  check_values(WhereAttrs{}, {bools(9, 2), floats(9, 2), floats(9, 2)},
+               {{1, 0}, {1, nan}, {inf, 2}}, {1, 2}, {});
+  Problem problem = make_problem({WhereAttrs{}, {bools(2), floats(2), floats(2)}});
+  problem.operands[0].values = {1, 0};
+  problem.output_gradients[0].values = {nan, inf};
+  Results const results = run_checked(Device::cpu(1), problem);
+  check_close(*results.gradients[1], {{2}, {nan, 0}});
+  check_close(*results.gradients[2], {{2}, {0, inf}});
+}
+
+TEST_CASE("ties share the gradient of a maximum or minimum, and NaN spoils it") {
+  constexpr double third = 1.0 / 3;
+  List const x{1, nan, 3, -inf, -inf, -inf, 2, 2, 1, 1, inf, inf, inf, -inf, 0};
+  // With a last dimension, the reduced elements are strided.
+  for (int const copies : {1, 19}) {
+    auto const check = [&](ReduceOp op, List const &output, List const &gradient) {
+      check_values(ReduceAttrs{op, {1}}, {floats(5, 3, copies)}, {each_repeated(x, copies)},
+                   each_repeated(output, copies), {each_repeated(gradient, copies)});
+    };
+    check(ReduceOp::max, {nan, -inf, 2, inf, inf},
+          {nan, nan, nan, third, third, third, 0.5, 0.5, 0, 0, 0.5, 0.5, 1, 0, 0});
+    check(ReduceOp::min, {nan, -inf, 1, 1, -inf},
+          {nan, nan, nan, third, third, third, 0, 0, 1, 1, 0, 0, 0, 1, 0});
+    check(ReduceOp::sum, {nan, -inf, 5, inf, nan}, {1});
+  }
+  for (int const place : {0, 17, 36}) {
+    List row(37, 1);
+    row[place] = nan;
+    check_values(ReduceAttrs{ReduceOp::max}, {floats(37)}, {row}, {nan}, {{nan}});
+    check_values(ReduceAttrs{ReduceOp::min}, {floats(37)}, {row}, {nan}, {{nan}});
+  }
+}
+
+TEST_CASE("top_k takes NaN as the largest, and the first of equals first") {
+  List const x{1, nan, inf, 1, -inf, nan, -0.0, 0};
+  auto const check = [&](bool largest, List const &order) {
+    for (int64_t k = 1; k <= 8; ++k) {
+      Case const of{TopKAttrs{k, 0, largest}, {floats(8)}, {{.operand = "input", .given = x}}};
+      Results const results = run_checked(Device::cpu(1), make_problem(of));
+      check_close(results.outputs[1], repeated({k}, order));
+      Array values{{k}};
+      for (int64_t i = 0; i < k; ++i) {
+        values[i] = x[static_cast<size_t>(order[i])];
+      }
+      check_close(results.outputs[0], values);
+    }
+  };
+  check(true, {1, 5, 2, 0, 3, 6, 7, 4});
+  check(false, {4, 6, 7, 0, 3, 2, 1, 5});
+}
+
+TEST_CASE("a NaN or an infinity spoils only its own row of a norm") {
+  check_values(LayerNormAttrs{{2}, 1e-5, false}, {floats(4, 2)}, {{nan, 1, inf, 1, 3, 3, 1, -1}},
+               {nan, nan, nan, nan, 0, 0, 0.99999499, -0.99999499},
+               {{nan, nan, nan, nan, 0, 0, 0, 0}});
+  check_values(RmsNormAttrs{.normalized_shape = {2}, .elementwise_affine = false}, {floats(4, 2)},
+               {{nan, 1, inf, 1, 0, 0, 1, -1}}, {nan, nan, nan, 0, 0, 0, 1, -1},
+               {{nan, nan, nan, nan, 2896.3093, 2896.3093, 1, 1}});
+}
+
 TEST_CASE("special values through softmax and cross-entropy") {
   struct Row {
     List logits;
@@ -151,13 +278,7 @@ TEST_CASE("special values through softmax and cross-entropy") {
     INFO("logits that start with ", x[0]);
     // With one sample the classes lie side by side; with a last dimension they are strided.
     for (int const copies : {1, 19}) {
-      auto const each = [&](List const &values) {
-        List all;
-        for (double const value : values) {
-          all.insert(all.end(), copies, value);
-        }
-        return all;
-      };
+      auto const each = [&](List const &values) { return each_repeated(values, copies); };
       TensorShape const shape = floats(2, 3, copies);
       check_values(SoftmaxAttrs{SoftmaxOp::softmax, 1}, {shape}, {each(x)}, each(p), {{0 * p[0]}});
       check_values(SoftmaxAttrs{SoftmaxOp::log_softmax, 1}, {shape}, {each(x)}, each(logs),

@@ -79,7 +79,7 @@ TEST_CASE("numbers that JSON cannot write survive") {
 
 TEST_CASE("a wrong name gets the nearest right one") {
   check_error([] { make_op("liner"); }, "unknown operator 'liner'", "did you mean 'linear'?");
-  check_error([] { make_op("transmogrify"); }, "expected one of relu, ");
+  check_error([] { make_op("hocus_pocus_quux"); }, "expected one of relu, ");
   check_error([] { make_op("linear", {{"out_feature", int64_t{4}}}); },
               "linear: unknown attribute 'out_feature'", "'out_features'");
   check_error([] { make_op("batch_norm", {{"activation", "rellu"}}); }, "attribute 'activation'",

@@ -1,39 +1,7 @@
-#include "plait/op-attrs/format.h"
-#include "plait/op-attrs/op_attrs.h"
-#include "support/errors.h"
+#include "op-attrs/signatures.h"
 
 namespace plait::test {
 namespace {
-
-using Shapes = std::vector<TensorShape>;
-
-TensorShape floats(auto... sizes) {
-  return {Dims{sizes...}};
-}
-
-/// The weights, buffers and outputs: "weight float32[2, 3], ...".
-std::string operands(OpAttrs const &attrs, Shapes const &inputs) {
-  OpSignature const signature = signature_of(attrs, inputs);
-  std::string text;
-  auto const add = [&](auto const &list) {
-    for (auto const &each : list) {
-      text += fmt::format("{}{} {}", text.empty() ? "" : ", ", each.name, each.shape);
-    }
-  };
-  add(signature.weights);
-  add(signature.buffers);
-  add(signature.outputs);
-  return text;
-}
-
-Dims output(OpAttrs const &attrs, Shapes const &inputs) {
-  return signature_of(attrs, inputs).outputs.at(0).shape.dims;
-}
-
-void check_refused(OpAttrs const &attrs, Shapes const &inputs, auto const &...parts) {
-  check_error<InvalidArgument>([&] { signature_of(attrs, inputs); },
-                               fmt::format("{}: ", name_of(attrs)), parts...);
-}
 
 // Names and sizes in this file are PyTorch's.
 
@@ -118,6 +86,21 @@ TEST_CASE("the signatures of element-wise operators and softmax") {
   check_refused(SoftmaxAttrs{.dim = 2}, {floats(2, 3)}, "dimension 2", "rank 2");
 }
 
+TEST_CASE("the signatures of comparisons, where and functions with attributes") {
+  TensorShape const ids{{5, 1}, DType::int64};
+  TensorShape const flags{{2, 1, 3}, DType::boolean};
+  CHECK(operands(CompareAttrs{}, {ids, {{3}, DType::int64}}) == "output bool[5, 3]");
+  CHECK(operands(CompareScalarAttrs{}, {ids}) == "output bool[5, 1]");
+  CHECK(operands(WhereAttrs{}, {flags, ids, ids}) == "output int64[2, 5, 3]");
+  check_refused(CompareAttrs{}, {ids, floats(3)}, "input is int64", "other is float32");
+  check_refused(WhereAttrs{}, {ids, ids, ids}, "condition must be bool", "int64[5, 1]");
+  check_refused(WhereAttrs{}, {flags, ids, floats()}, "input is int64", "other is float32");
+  check_refused(WhereAttrs{}, {flags, floats(3), floats(4)}, "other", "[4]");
+  check_refused(ScalarAttrs{}, {ids}, "floating", "int64[5, 1]");
+  check_refused(ClampAttrs{}, {floats(2)}, "min or max");
+  check_refused(DropoutAttrs{1.5}, {floats(2)}, "p must be in [0, 1]", "got 1.5");
+}
+
 TEST_CASE("the losses' signatures") {
   TensorShape const logits{{4, 10, 3}, DType::bfloat16};
   TensorShape const ids{{4, 3}, DType::int32};
@@ -141,6 +124,14 @@ TEST_CASE("a multiply-add costs two operations, and each operand moves once") {
   OpCost const conv = cost_of(signature_of(grouped, Shapes{{{5, 4, 10, 10}, DType::float16}}));
   CHECK(conv.flops == 2 * (5 * 6 * 8 * 8) * (2 * 3 * 3));
   CHECK(conv.bytes == 2 * (5 * 4 * 10 * 10 + 6 * 2 * 3 * 3 + 5 * 6 * 8 * 8));
+  CHECK(cost_of(signature_of(BatchMatmulAttrs{}, Shapes{floats(5, 2, 3), floats(3, 7)})).flops ==
+        2 * 5 * 2 * 3 * 7);
+  CHECK(cost_of(signature_of(AttentionAttrs{2},
+                             Shapes{floats(3, 5, 8), floats(3, 7, 8), floats(3, 7, 12)}))
+            .flops == 2 * (3 * 2 * 5 * 7) * (4 + 6));
+  // A lookup reads only the rows it needs.
+  CHECK(cost_of(signature_of(EmbeddingAttrs{1000, 16}, Shapes{{{3}, DType::int64}})).bytes ==
+        8 * 3 + 4 * 2 * 3 * 16);
   CHECK(cost_of(signature_of(FlattenAttrs{}, Shapes{floats(2, 3)})).flops == 0);
 }
 
@@ -152,6 +143,18 @@ TEST_CASE("which operators couple the samples of a batch") {
   CHECK(couples(SoftmaxAttrs{.dim = -2}));
   CHECK(couples(ReshapeAttrs{{6, 4}}));
   CHECK(couples(CrossEntropyAttrs{}, 2));
+  for (OpAttrs const &op : std::vector<OpAttrs>{
+           ConcatAttrs{}, SplitAttrs{{1, 3}}, SliceAttrs{0, 1}, SliceAttrs{0, 0, 2},
+           TransposeAttrs{}, ReverseAttrs{{0}}, BroadcastAttrs{{4, 4, 6}}, ReduceAttrs{},
+           TopKAttrs{1, 0}, PositionsAttrs{0}, LayerNormAttrs{{4, 6}}}) {
+    CHECK_MESSAGE(couples(op), to_string(op));
+  }
+  for (OpAttrs const &op : std::vector<OpAttrs>{
+           ConcatAttrs{1}, SplitAttrs{{1, 5}, 1}, SliceAttrs{1, 1}, PermuteAttrs{{0, 1}},
+           ReverseAttrs{{1}}, BroadcastAttrs{{-1, 6}}, ReduceAttrs{.dim = {1}}, TopKAttrs{},
+           PositionsAttrs{}, RmsNormAttrs{{6}}, DropoutAttrs{}}) {
+    CHECK_MESSAGE(!couples(op), to_string(op));
+  }
   CHECK(!couples(LinearAttrs{3}));
   CHECK(!couples(SoftmaxAttrs{}));
   CHECK(!couples(ReshapeAttrs{{8, 3}}));

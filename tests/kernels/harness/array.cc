@@ -4,6 +4,15 @@
 
 namespace plait::test {
 
+double broadcast_at(Array const &array, Dims const &index) {
+  int const missing = index.rank() - array.dims.rank();
+  int64_t position = 0;
+  for (int dim = 0; dim < array.dims.rank(); ++dim) {
+    position = position * array.dims[dim] + (array.dims[dim] == 1 ? 0 : index[missing + dim]);
+  }
+  return array[position];
+}
+
 Dims around(Dims const &dims, int64_t dim) {
   int const middle = static_cast<int>(dim < 0 ? dim + dims.rank() : dim);
   return {element_count(dims.slice(0, middle)), dims[middle],
@@ -19,7 +28,8 @@ double Random::between(double low, double high) {
 Array Random::array(TensorShape const &shape, double low, double high) {
   Array result{shape.dims};
   for (double &value : result.values) {
-    value = rounded(between(low, high), shape.dtype);
+    value = between(low, high);
+    value = rounded(shape.dtype == DType::boolean ? std::max(value, 0.0) : value, shape.dtype);
   }
   return result;
 }

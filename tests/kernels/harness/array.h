@@ -40,6 +40,9 @@ void for_each_index(Dims const &dims, Body const &body) {
   }
 }
 
+/// The element at `index` of the array broadcast to more or larger dimensions, or to its own.
+double broadcast_at(Array const &array, Dims const &index);
+
 /// The same elements as [outer, size of `dim`, inner].
 Dims around(Dims const &dims, int64_t dim);
 
@@ -50,7 +53,7 @@ public:
 
   double between(double low, double high);
 
-  /// Values in [low, high), as `shape.dtype` holds them.
+  /// Values in [low, high), as `shape.dtype` holds them. A bool is true for those above 0.
   Array array(TensorShape const &shape, double low = -1, double high = 1);
 
 private:

@@ -41,7 +41,10 @@ int check_calls(KernelCall const &call, KernelSetup const &setup) {
 
 KernelCall::KernelCall(Device const &device, PerDeviceState const &state, Problem const &problem,
                        Placing const &placing, std::span<Array const> prior_gradients)
-    : state_(&state), values_(device) {
+    : state_(&state),
+      values_(device, {.step = problem.randomness.step,
+                       .seed = problem.randomness.seed,
+                       .first_sample = problem.randomness.first_sample}) {
   KernelSetup const &setup = state.setup();
   KernelNeeds const &needs = state.needs();
   auto const add = [&](Role role, DimOrder order, auto const &...content) {
@@ -155,8 +158,7 @@ Results run_checked(Device const &device, KernelSetup const &setup, Problem cons
 }
 
 Results run_checked(Device const &device, Problem const &problem) {
-  return run_checked(device, make_setup(problem.attrs, problem.input_shapes, problem.mode),
-                     problem);
+  return run_checked(device, setup_of(problem), problem);
 }
 
 } // namespace plait::test

@@ -55,7 +55,7 @@ private:
 Results run_checked(Device const &device, KernelSetup const &setup, Problem const &problem,
                     bool misaligned = false, std::span<Array const> prior_gradients = {});
 
-/// The same with the setup that `make_setup` gives.
+/// The same with the setup that `setup_of` gives.
 Results run_checked(Device const &device, Problem const &problem);
 
 } // namespace plait::test

@@ -83,8 +83,11 @@ std::vector<Array> Expected::evaluate(std::span<Array const> operands) const {
   size_t const inputs = problem_.input_shapes.size();
   results.insert(results.end(), problem_.buffers.begin(), problem_.buffers.end());
   reference_(problem_.attrs, {.training = problem_.mode == Mode::training,
+                              .randomness = problem_.randomness,
+                              .input_shapes = problem_.input_shapes,
                               .inputs = operands.first(inputs),
                               .weights = operands.subspan(inputs),
+                              .constant_weights = std::span{problem_.operands}.subspan(inputs),
                               .buffers = std::span{results}.subspan(outputs),
                               .outputs = std::span{results}.first(outputs)});
   return results;
@@ -229,7 +232,8 @@ void Expected::check_gradient(size_t operand, Array const &actual, GradientMode 
   }
   // Backward may read a rounded output, round what flows through an activation, round its result
   // and round the sum with what was there.
-  DType const dtype = problem_.input_shapes[0].dtype;
+  DType const first = problem_.input_shapes[0].dtype;
+  DType const dtype = is_floating(first) ? first : problem_.operand(operand).shape.dtype;
   double const error = 4 * roundoff(dtype) + arithmetic_error(actual.size());
   Gradient const &gradient = gradients_[operand];
   auto const miss = [&](Probe const &probe) {

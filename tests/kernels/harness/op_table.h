@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/harness/array.h"
+#include "kernels/harness/randomness.h"
 #include "plait/op-attrs/op_attrs.h"
 
 // All that a file in ops/ needs. It gives cases and a forward reference; table_test.cc does the
@@ -34,11 +35,27 @@ TensorShape floats(auto... sizes) {
   return {Dims{sizes...}};
 }
 
+TensorShape bools(auto... sizes) {
+  return {Dims{sizes...}, DType::boolean};
+}
+
+TensorShape int32s(auto... sizes) {
+  return {Dims{sizes...}, DType::int32};
+}
+
+TensorShape int64s(auto... sizes) {
+  return {Dims{sizes...}, DType::int64};
+}
+
 /// The operands of a reference, in the order of the signature.
 struct ReferenceCall {
   bool training = false;
+  Randomness randomness;
+  std::span<TensorShape const> input_shapes;
   std::span<Array const> inputs;
   std::span<Array const> weights;
+  /// The weights as finite differences leave them: no gradient flows to what is read here.
+  std::span<Array const> constant_weights;
   std::span<Array> buffers;
   std::span<Array> outputs; ///< They have their sizes, and are zero.
 };
@@ -74,6 +91,12 @@ auto every() {
 
 /// Sizes that any element-wise operator should be run on.
 std::vector<TensorShape> elementwise_shapes();
+
+/// Adds the first case again with each dtype that is not floating in place of its floats.
+Cases with_other_dtypes(Cases cases);
+
+/// For an input whose order matters: a prime number of values that no dtype rounds into a tie.
+Values distinct_values();
 
 /// References that more than one file uses. `log_softmax` has the sizes that `around` gives.
 double activate(std::optional<Activation> activation, double x);

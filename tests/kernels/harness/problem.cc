@@ -34,11 +34,13 @@ Operand Problem::operand(size_t index) const {
 }
 
 Problem make_problem(Case const &of, DType dtype, Mode mode) {
-  Problem problem{.attrs = of.attrs, .mode = mode, .input_shapes = of.inputs};
+  Problem problem{
+      .attrs = with_result_dtype(of.attrs, dtype), .mode = mode, .input_shapes = of.inputs};
   for (TensorShape &shape : problem.input_shapes) {
     shape.dtype = is_floating(shape.dtype) ? dtype : shape.dtype;
   }
-  OpSignature const &signature = problem.signature = signature_of(of.attrs, problem.input_shapes);
+  OpSignature const &signature = problem.signature =
+      signature_of(problem.attrs, problem.input_shapes);
 
   Random random;
   for (size_t i = 0; i < signature.inputs.size() + signature.weights.size(); ++i) {
@@ -56,6 +58,12 @@ Problem make_problem(Case const &of, DType dtype, Mode mode) {
                                                                        : Array{output.shape.dims});
   }
   return problem;
+}
+
+KernelSetup setup_of(Problem const &problem) {
+  KernelSetup setup = make_setup(problem.attrs, problem.input_shapes, problem.mode);
+  setup.name = problem.randomness.name;
+  return setup;
 }
 
 } // namespace plait::test

@@ -9,6 +9,7 @@ namespace plait::test {
 struct Problem {
   OpAttrs attrs;
   Mode mode = Mode::training;
+  Randomness randomness;
   std::vector<TensorShape> input_shapes;
   OpSignature signature;
   std::vector<Array> operands; ///< The inputs, then the weights.
@@ -20,8 +21,11 @@ struct Problem {
   Operand operand(size_t index) const;
 };
 
-/// Gives the floating inputs `dtype`, and draws values that their dtypes hold exactly.
+/// Gives the floating inputs and tables `dtype`, and draws values that their dtypes hold exactly.
 Problem make_problem(Case const &of, DType dtype = DType::float32, Mode mode = Mode::training);
+
+/// The setup that `make_setup` gives, with the name that keys the random numbers.
+KernelSetup setup_of(Problem const &problem);
 
 /// What a reference or a kernel made of a Problem.
 struct Results {

@@ -125,6 +125,7 @@ std::optional<Case> bounds_for(Sizes sizes, Case const &of) {
 KernelSetup setup_for(Variation const &variation, Problem const &problem, Case const &bounds) {
   KernelSetup setup =
       make_setup(problem.attrs, input_shapes(variation, problem, bounds), variation.mode);
+  setup.name = problem.randomness.name;
   for (size_t i = 0; i < setup.inputs.size(); ++i) {
     Dims const &dims = problem.input_shapes[i].dims;
     for (int dim = 0; dim < dims.rank(); ++dim) {

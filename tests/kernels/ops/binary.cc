@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "kernels/harness/op_table.h"
 
 namespace plait::test {
@@ -36,7 +38,10 @@ Cases cases() {
   Cases all;
   for (BinaryOp const op : every<BinaryOp>()) {
     for (std::vector<TensorShape> const &pair : shapes) {
-      all.push_back({BinaryAttrs{op}, pair, {{"other", op == BinaryOp::div ? 0.5 : -2, 2}}});
+      all.push_back({BinaryAttrs{op},
+                     pair,
+                     {{"input", op == BinaryOp::pow ? 0.5 : -2, 2},
+                      {"other", op == BinaryOp::div ? 0.5 : -2, 2}}});
     }
   }
   return all;
@@ -48,19 +53,11 @@ double combine(BinaryOp op, double a, double b) {
     case BinaryOp::sub: return a - b;
     case BinaryOp::mul: return a * b;
     case BinaryOp::div: return a / b;
+    case BinaryOp::pow: return std::pow(a, b);
     case BinaryOp::maximum: return std::max(a, b);
     case BinaryOp::minimum: break;
   }
   return std::min(a, b);
-}
-
-double broadcast_at(Array const &array, Dims const &index) {
-  int const missing = index.rank() - array.dims.rank();
-  int64_t position = 0;
-  for (int dim = 0; dim < array.dims.rank(); ++dim) {
-    position = position * array.dims[dim] + (array.dims[dim] == 1 ? 0 : index[missing + dim]);
-  }
-  return array[position];
 }
 
 void reference(BinaryAttrs const &attrs, ReferenceCall const &call) {

@@ -3,18 +3,6 @@
 namespace plait::test {
 namespace {
 
-/// Adds each case again with elements that are not floating.
-Cases with_other_dtypes(Cases const &cases) {
-  Cases all = cases;
-  for (DType const dtype : {DType::int32, DType::int64, DType::uint8, DType::boolean}) {
-    all.push_back({cases[0].attrs, {{cases[0].inputs[0].dims, dtype}}, {{"input", -100, 200}}});
-    if (dtype == DType::boolean) {
-      all.back().values = {{.operand = "input", .given = {1, 0, 0, 1, 1, 1, 0}}};
-    }
-  }
-  return all;
-}
-
 Cases reshape_cases() {
   return with_other_dtypes({
       {ReshapeAttrs{{-1, 5, 6}}, {floats(4, 3, 2, 5)}},

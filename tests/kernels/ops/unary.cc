@@ -10,6 +10,8 @@ double evaluate(UnaryOp op, double x) {
     case UnaryOp::log: return std::log(x);
     case UnaryOp::sqrt: return std::sqrt(x);
     case UnaryOp::rsqrt: return 1 / std::sqrt(x);
+    case UnaryOp::sin: return std::sin(x);
+    case UnaryOp::cos: return std::cos(x);
     case UnaryOp::erf: return std::erf(x);
     case UnaryOp::abs: return std::abs(x);
     case UnaryOp::neg: break;

@@ -1,0 +1,68 @@
+#include <cmath>
+
+#include <doctest/doctest.h>
+
+#include "kernels/harness/call.h"
+#include "kernels/harness/compare.h"
+
+namespace plait::test {
+namespace {
+
+/// 1 where an element is kept, and 0 elsewhere.
+Array mask(double p, Randomness const &randomness = {}, int64_t samples = 400) {
+  Problem problem = make_problem({DropoutAttrs{p}, {floats(samples, 501)}, {{"input", 1, 2}}});
+  problem.randomness = randomness;
+  Array kept = run_checked(Device::cpu(3), problem).outputs[0];
+  for (double &value : kept.values) {
+    value = value != 0 ? 1 : 0;
+  }
+  return kept;
+}
+
+/// Checks, to five standard deviations, that this fraction of the elements is kept by both.
+void check_overlap(Array const &a, Array const &b, double fraction) {
+  double both = 0;
+  for (int64_t i = 0; i < a.size(); ++i) {
+    both += a[i] * b[i];
+  }
+  auto const count = static_cast<double>(a.size());
+  CHECK(std::abs(both / count - fraction) <= 5 * std::sqrt(fraction * (1 - fraction) / count));
+}
+
+// The table checks each mask exactly, with every thread count, order and dtype.
+
+TEST_CASE("dropout keeps 1 - p of the elements") {
+  for (double const p : {0.0, 0.001, 0.1, 0.5, 0.99, 1.0}) {
+    Array const kept = mask(p);
+    check_overlap(kept, kept, 1 - p);
+  }
+}
+
+TEST_CASE("the masks of other steps, seeds and names are independent") {
+  constexpr int64_t far = int64_t{1} << 32;
+  Array const first = mask(0.5, {"a", 0, 0, 0});
+  for (Randomness const &other : std::vector<Randomness>{{"b", 0, 0, 0},
+                                                         {"a", 1, 0, 0},
+                                                         {"a", far, 0, 0},
+                                                         {"a", 0, 1, 0},
+                                                         {"a", 0, far, 0},
+                                                         {"a", 0, 0, 4 * far}}) {
+    check_overlap(first, mask(0.5, other), 0.25);
+  }
+}
+
+TEST_CASE("a micro-batch gets its part of the batch's mask") {
+  // In the second, the count of Philox blocks passes 2^32 within the micro-batch.
+  for (int64_t const start : {int64_t{0}, (int64_t{4} << 32) / 501 - 4}) {
+    Array const whole = dropout_factors({.first_sample = start}, {7, 501}, 0.5);
+    Array const part = mask(0.5, {.first_sample = start + 3}, 2);
+    Array expected{part.dims};
+    for (int64_t i = 0; i < part.size(); ++i) {
+      expected[i] = whole[3 * part.dims[1] + i] / 2;
+    }
+    check_close(part, expected);
+  }
+}
+
+} // namespace
+} // namespace plait::test

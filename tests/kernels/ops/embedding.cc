@@ -1,0 +1,58 @@
+#include "kernels/harness/op_table.h"
+
+namespace plait::test {
+namespace {
+
+Cases cases() {
+  Cases all;
+  using Aggregate = std::optional<AggregateOp>;
+  for (Aggregate const aggregate :
+       std::array<Aggregate, 3>{{{}, AggregateOp::sum, AggregateOp::mean}}) {
+    auto const add = [&](int rows, int width, std::optional<int64_t> padding,
+                         TensorShape const &ids) {
+      all.push_back(
+          {EmbeddingAttrs{rows, width, aggregate, padding}, {ids}, {{"input", 0, 1.0 * rows}}});
+    };
+    add(5, 19, {}, int64s(3, 4));
+    add(50, 3, 0, int32s(2, 3, 5));
+    add(3, 7, -2, int64s(6, 2)); // Some bags hold only padding.
+    add(1, 1, {}, int32s(1, 1));
+    add(4, 5, {}, int64s(7));
+    add(4, 5, {}, int64s(0, 3));
+    add(4, 5, 1, int32s(3, 0));
+    add(4, 0, {}, int64s(3, 2));
+    add(211, 67, 7, int64s(41, 27));
+    add(1009, 2, {}, int32s(2051, 32));
+  }
+  all.push_back({EmbeddingAttrs{4, 5}, {int64s()}, {{"input", 0, 4}}});
+  return all;
+}
+
+void reference(EmbeddingAttrs const &attrs, ReferenceCall const &call) {
+  Array const &ids = call.inputs[0];
+  int64_t const rows = attrs.num_embeddings;
+  int64_t const padding = attrs.padding_idx ? (*attrs.padding_idx + rows) % rows : -1;
+  int64_t const length = attrs.aggregate ? ids.dims.back() : 1;
+  for (int64_t position = 0; position < call.outputs[0].size(); ++position) {
+    int64_t const bag = position / attrs.embedding_dim;
+    int64_t const column = position % attrs.embedding_dim;
+    double sum = 0;
+    double count = 0;
+    for (int64_t i = 0; i < length; ++i) {
+      auto const id = static_cast<int64_t>(ids[bag * length + i]);
+      if (id != padding) {
+        sum += call.weights[0](id, column);
+        ++count;
+      } else if (!attrs.aggregate) {
+        sum += call.constant_weights[0](id, column);
+      }
+    }
+    call.outputs[0][position] =
+        attrs.aggregate == AggregateOp::mean && count > 0 ? sum / count : sum;
+  }
+}
+
+OpTests const tests{cases, reference};
+
+} // namespace
+} // namespace plait::test
