@@ -20,9 +20,7 @@ void eval(Options const &options) {
     use_weights(variables, model.graph, checkpoint->variables, *options.checkpoint);
   }
 
-  // Data that holds nothing but the inputs can still be predicted.
-  bool const has_targets = data->fields().size() > model.graph.inputs().size();
-  if (has_targets || !options.predictions) {
+  if (!options.predictions || has_targets(model.graph, model.config, *data)) {
     Evaluation const result = Evaluator{model.graph, model.config, data, variables}.evaluate();
     print(fmt::format("{} samples: {}\n", with_commas(data->size()), describe(result)));
   }

@@ -6,6 +6,7 @@
 #include "plait/io/safetensors.h"
 #include "plait/op-attrs/format.h"
 #include "plait/op-attrs/json.h"
+#include "plait/runtime/checkpoint.h"
 #include "plait/runtime/graph_json.h"
 #include "plait/runtime/trainer.h"
 #include "plait/runtime/transforms.h"
@@ -52,13 +53,31 @@ Model find_model(Options const &options) {
   if (is_builtin(options.model) || !is_path) {
     return for_flag("", [&] { return make_model(options.model, settings); });
   }
-  Model model{read_graph(options.model)};
-  for (Attribute const &setting : settings) {
-    model.graph = for_flag("--set", [&] {
-      return with_dim(model.graph, setting.name, FieldCodec<int64_t>::decode(setting.value));
-    });
-  }
-  return model;
+  ComputationGraph const graph = read_graph(options.model);
+  return for_flag("--set", [&] {
+    DimSizes sizes;
+    for (Attribute const &setting : settings) {
+      sizes[setting.name] = FieldCodec<int64_t>::decode(setting.value);
+    }
+    return Model{with_dims(graph, sizes)};
+  });
+}
+
+/// Whether a file there has a name that the data or checkpoint folder reserves.
+bool belongs_to_folder(std::filesystem::path const &path, Options::Text const &data,
+                       Options::Text const &checkpoint) {
+  std::string const name = path.filename().string();
+  std::filesystem::path const folder = std::filesystem::absolute(path).parent_path();
+  auto const is = [](std::filesystem::path const &one, Options::Text const &other) {
+    std::error_code ignored;
+    return other && std::filesystem::equivalent(one, *other, ignored);
+  };
+  bool const is_array = path.extension() == ".npy";
+  return (is(folder, data) &&
+          (is_array || name == "train.safetensors" || name == "test.safetensors" ||
+           name.find("-ubyte") != std::string::npos)) ||
+         (is(folder.parent_path(), data) && is_array) ||
+         (is(folder, checkpoint) && is_checkpoint_file(name));
 }
 
 void apply_flags(Options const &options, TrainConfig &config) {
@@ -131,6 +150,7 @@ DataSplits load_data(Options const &options, Model const &model) {
   require<UsageError>(options.holdout.value_or(0) < 1, "--holdout must be below 1, got {}",
                       options.holdout.value_or(0));
   if (path == "random") {
+    require<UsageError>(!options.holdout, "--holdout needs real data");
     return {random_dataset(model.graph, model.config), nullptr};
   }
   return open_data_for(model, path, options.holdout);
@@ -160,6 +180,9 @@ void check_outputs(Options const &options) {
       require<UsageError>(!same_file(**output, input),
                           "{} is read by this command, so no output may replace it", **output);
     }
+    require<UsageError>(!belongs_to_folder(**output, data, options.checkpoint),
+                        "{} would be part of the data or the checkpoint; choose another name",
+                        **output);
     check_writable(**output);
   }
 }

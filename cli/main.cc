@@ -16,7 +16,8 @@ int main(int argc, char **argv) {
     if (std::optional<Options> const options = parse_flags(argc, argv)) {
       options->command(*options);
     }
-    plait::require<plait::FileError>(std::fflush(stdout) == 0 && std::ferror(stdout) == 0,
+    plait::require<plait::FileError>(stop_requested() ||
+                                         (std::fflush(stdout) == 0 && std::ferror(stdout) == 0),
                                      "cannot write to the standard output");
   } catch (UsageError const &error) {
     complain("error", error.what());
@@ -28,8 +29,6 @@ int main(int argc, char **argv) {
     complain("error", error.what());
     status = 1;
   }
-  if (status == 0) {
-    pass_on_stop_signal();
-  }
+  pass_on_stop_signal();
   return status;
 }

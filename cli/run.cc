@@ -9,7 +9,7 @@ namespace {
 
 /// Lets the file decide the variable dimensions, also beyond the largest that the graph declares.
 ComputationGraph sized_for(ComputationGraph const &graph, NamedArrays const &inputs) {
-  std::map<std::string, int64_t> sizes;
+  DimSizes sizes;
   for (TensorId const id : graph.inputs()) {
     std::vector<InputDim> const &declared = graph[id].input_dims;
     auto const given = inputs.find(graph[id].name);
@@ -22,11 +22,7 @@ ComputationGraph sized_for(ComputationGraph const &graph, NamedArrays const &inp
       }
     }
   }
-  ComputationGraph sized = graph;
-  for (auto const &[name, size] : sizes) {
-    sized = with_dim(sized, name, size);
-  }
-  return sized;
+  return with_dims(graph, sizes);
 }
 
 } // namespace

@@ -12,6 +12,8 @@ std::atomic<int> received = 0;
 } // namespace
 
 void defer_stop_signals() {
+  // Ctrl-C also ends the reader of a pipe, and printing to it must not end the saving.
+  std::signal(SIGPIPE, SIG_IGN);
   for (int const signal : {SIGINT, SIGTERM, SIGUSR1}) {
     struct sigaction action{};
     action.sa_handler = [](int number) { received = number; };

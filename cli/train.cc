@@ -1,3 +1,5 @@
+#include <fmt/ranges.h>
+
 #include "history.h"
 #include "job.h"
 #include "plait/io/file.h"
@@ -59,6 +61,10 @@ private:
 
 void introduce(Options const &options, Model const &model, DataSplits const &data,
                Trainer const &trainer) {
+  std::vector<std::string> losses;
+  for (Loss const &loss : trainer.losses()) {
+    losses.push_back(fmt::format("{} on {}", loss.kind, printable(loss.output.value_or(""))));
+  }
   int const threads = trainer.variables().device().threads();
   print(fmt::format(
       "model      {}: {} weights, {}FLOP a step\n", printable(options.model),
@@ -68,8 +74,8 @@ void introduce(Options const &options, Model const &model, DataSplits const &dat
                     trainer.state().batch_size,
                     data.test ? fmt::format(", and {} to test on", with_commas(data.test->size()))
                               : ""));
-  print(
-      fmt::format("optimizer  {}\nschedule   {}\n", model.config.optimizer, model.config.schedule));
+  print(fmt::format("loss       {}\noptimizer  {}\nschedule   {}\n", fmt::join(losses, ", "),
+                    model.config.optimizer, model.config.schedule));
   print(fmt::format("device     cpu, {} thread{}, {}\n", threads, threads == 1 ? "" : "s",
                     model.config.precision));
   if (trainer.state().step > 0) {
@@ -98,8 +104,10 @@ public:
     while (!trainer_.done() && !stop_requested()) {
       step();
     }
-    saver_.save(trainer_);
-    trainer_.check_finite();
+    if (int64_t const skipped = trainer_.state().skipped_steps; skipped > 0) {
+      progress_.say(fmt::format(
+          "{} steps changed nothing, because their float16 gradients were not finite", skipped));
+    }
     int64_t const steps = trainer_.state().step - first_step;
     progress_.say(fmt::format("{} {} step{} in {}", trainer_.done() ? "trained" : "stopped after",
                               steps, steps == 1 ? "" : "s",
@@ -129,7 +137,8 @@ private:
     progress_.update(report, seconds);
     bool const ends_epoch = report.step % trainer_.steps_per_epoch() == 0;
     if (evaluator_ && (ends_epoch || trainer_.done())) {
-      Evaluation const result = evaluator_->evaluate();
+      Evaluation const result =
+          in_context("the test split", [&] { return evaluator_->evaluate(); });
       history_.add(report.step, result);
       progress_.say(fmt::format("{} {}: test {}", ends_epoch ? "epoch" : "step",
                                 report.step / (ends_epoch ? trainer_.steps_per_epoch() : 1),
@@ -168,16 +177,25 @@ void train(Options const &options) {
   introduce(options, model, data, trainer);
 
   Training training{options, trainer, evaluator, saver};
+  auto const keep_results = [&](bool keeps_weights) {
+    saver.save(trainer);
+    if (options.save && keeps_weights) {
+      trainer.check_finite();
+      save_weights(variables, model.graph, *options.save);
+    }
+    training.write_records();
+  };
   try {
     training.run();
   } catch (Diverged const &) {
     training.write_records();
     throw;
+  } catch (Error const &) {
+    // Bad data or a full log is no reason to lose the steps before it.
+    keep_results(trainer.done());
+    throw;
   }
-  if (options.save) {
-    save_weights(variables, model.graph, *options.save);
-  }
-  training.write_records();
+  keep_results(true);
 }
 
 } // namespace plait::cli

@@ -260,10 +260,39 @@ TEST_CASE("open_data: foreign types stay mapped until they are gathered") {
   check_field<int32_t>(*data.train, 0, {1, 16'777'217});
 }
 
+TEST_CASE("open_data: archives are not taken for text") {
+  TempFolder const folder;
+  check_refused(put(folder / "a.npz", "PK and more"), {.sequence_length = 2}, "archive");
+  check_refused(put(folder / "a.gz", gzip(gzip("some text"))), {.sequence_length = 2}, "twice");
+}
+
+TEST_CASE("open_data: masked tokens") {
+  TempFolder const folder;
+  std::string text(201, 0);
+  std::iota(text.begin(), text.end(), 0);
+  DataSplits const data =
+      open_data(put(folder / "a.txt", text), {.sequence_length = 200, .mask_token = 999});
+  std::array<std::array<int64_t, 200>, 2> fields{};
+  for (size_t field = 0; field < fields.size(); ++field) {
+    data.train->gather(field, std::array<int64_t, 1>{0}, DType::int64,
+                       std::as_writable_bytes(std::span{fields[field]}));
+  }
+  auto const &[input, target] = fields;
+  int64_t kept = 0;
+  for (int64_t i = 0; i < 200; ++i) {
+    CHECK((target[i] == -100 ? input[i] : target[i]) == i);
+    kept += target[i] == input[i] ? 1 : 0;
+  }
+  CHECK(std::ranges::count(target, -100) == 170);
+  CHECK(std::ranges::count(input, 999) == 24);
+  CHECK(kept == 3);
+}
+
 TEST_CASE("open_data: tokens and text") {
   TempFolder const folder;
   for (fs::path const &path :
        {put(folder / "a.txt", "\x01\x02\x03\x04\xff\x06"),
+        put(folder / "a.txt.gz", gzip("\x01\x02\x03\x04\xff\x06")),
         put(folder / "a.bin", little<uint16_t>({1, 2, 3, 4, 255, 6})),
         put(folder / "a.npy", npy(">i8", "(6,)", big<int64_t>({1, 2, 3, 4, 255, 6})))}) {
     DataSplits const data = open_data(path, {.sequence_length = 2});

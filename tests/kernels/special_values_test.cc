@@ -155,6 +155,10 @@ TEST_CASE("special values through functions with a number among their attributes
   };
   check(LeakyReluAttrs{0.25}, {nan, inf, -inf, 0, 0, tiny, -tiny / 4, 200, -50, huge, -huge / 4},
         {0.25, 1, 0.25, 0.25, 0.25, 1, 0.25, 1, 0.25, 1, 0.25});
+  check(ClampAttrs{0, 200}, {nan, 200, 0, 0, 0, tiny, 0, 200, 0, 200, 0},
+        {0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0});
+  check(ClampAttrs{.min = 0}, {nan, inf, 0, 0, 0, tiny, 0, 200, 0, huge, 0},
+        {0, 1, 0, 0, 0, 1, 0, 1, 0, 1, 0});
   check(ScalarAttrs{ScalarOp::mul, 0}, {nan, nan, nan, 0, 0, 0, 0, 0, 0, 0, 0}, {0});
   check(ScalarAttrs{ScalarOp::div, 0}, {nan, inf, -inf, nan, nan, inf, -inf, inf, -inf, inf, -inf},
         {inf});

@@ -98,8 +98,12 @@ TEST_CASE("predict gives every output for all samples, in their order") {
   CHECK(values_of(got.at("negated")) == Values{-1, -2, -3, -4, -5});
   CHECK(values_of(got.at("squared")) == Values{1, 4, 9, 16, 25});
 
-  b.output(b.add("mean", PointwiseLossAttrs{}, {x, x}));
-  check_error([&] { predict(b.build(), {}, *data, variables); }, "'mean'", "one row for each");
+  TensorId const mean = b.add("mean", PointwiseLossAttrs{}, {x, x});
+  b.output(mean);
+  CHECK(!predict(b.build(), {}, *data, variables).contains("mean"));
+  GraphBuilder alone{b.build()};
+  alone.output(mean);
+  check_error([&] { predict(alone.build(), {}, *data, variables); }, "'mean'", "one row for each");
 }
 
 } // namespace

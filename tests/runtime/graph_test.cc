@@ -150,14 +150,26 @@ TEST_CASE("graph JSON: each mistake is named") {
 
 TEST_CASE("transforms change sizes and dtypes, and keep the weights") {
   CHECK(shape_of(with_batch_size(graph_from_json(example), 5), "fc1") == "float32[5, 256]");
-  CHECK(shape_of(with_dim(classifier(), "batch", 20), "fc2") == "float32[20, 3]");
-  check_error([] { with_dim(classifier(), "bacth", 2); }, "'batch'");
+  CHECK(shape_of(with_dims(classifier(), {{"batch", 20}}), "fc2") == "float32[20, 3]");
+  check_error([] { with_dims(classifier(), {{"bacth", 2}}); }, "'batch'");
 
   ComputationGraph const narrow = with_precision(classifier(), DType::bfloat16);
   CHECK(shape_of(narrow, "input") == "float32[8, 6]");
   CHECK(shape_of(narrow, "fc1.weight") == "float32[8, 6]");
   CHECK(shape_of(narrow, "fc2") == "bfloat16[8, 3]");
   check_error([] { with_precision(classifier(), DType::int32); }, "floating", "int32");
+}
+
+TEST_CASE("in mixed precision, float32 wins where both meet, and a mask is not narrowed") {
+  GraphBuilder b;
+  TensorId const x = b.input("x", {2, 3, 4});
+  TensorId const mask = b.input("mask", {3, 3});
+  TensorId const heads = b.add("heads", AttentionAttrs{}, {x, x, x, mask});
+  b.output(b.add("sum", BinaryAttrs{}, {heads, x}));
+  ComputationGraph const narrow = with_precision(b.build(), DType::float16);
+  CHECK(narrow[narrow.at("heads")].shape.dtype == DType::float16);
+  CHECK(narrow[narrow.at("sum")].shape.dtype == DType::float32);
+  CHECK(!narrow.find("mask.float16"));
 }
 
 } // namespace

@@ -161,9 +161,10 @@ TEST_CASE("a model may compute its own loss") {
   GraphBuilder b{line()};
   TensorId const target = b.input("target", {{"batch", 4}, 1});
   b.output(b.add("own", PointwiseLossAttrs{}, {b.graph().at("fc"), target}));
-  TrainConfig const config{.optimizer = sgd, .micro_batches = 3};
-  check_close(Session{b.build(), config, points()}.train(6),
-              Session{line(), config, points()}.train(6));
+  check_close(Session{b.build(), {.optimizer = sgd}, points()}.train(6),
+              Session{line(), {.optimizer = sgd, .micro_batches = 3}, points()}.train(6));
+  check_error([&] { Session{b.build(), {.micro_batches = 3}, points()}.train(1); }, "'own'",
+              "already reduced");
 }
 
 TEST_CASE("a tied weight is updated once, after both its uses") {

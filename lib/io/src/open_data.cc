@@ -125,6 +125,13 @@ DatasetPtr dataset_of_file(fs::path const &path, Bytes const &content, DataOptio
   }
   require(!is_idx(content) && !(is_gzip(content) && is_idx(gunzip(content, 4))),
           "it is one IDX file; pass the folder that holds the images and the labels");
+  require(path.extension() != ".npz" && path.extension() != ".zip",
+          "it is an archive; unpack it into a folder");
+  if (is_gzip(content)) {
+    Bytes const unpacked = gunzip(content, SIZE_MAX);
+    require(!is_gzip(unpacked), "it is compressed twice; unpack it first");
+    return dataset_of_file(path.stem(), unpacked, options);
+  }
   require(options.sequence_length.has_value(), "its kind is unknown; {}", kinds_of_data);
   return dataset_of_tokens({.dims = {size}, .type = StoredType::uint8, .bytes = content}, options);
 }

@@ -6,7 +6,7 @@ Model build(Autoencoder const &autoencoder) {
   constexpr int64_t batch_size = 128;
   GraphBuilder builder;
   TensorId x = builder.input("input", {{"batch", batch_size}, autoencoder.in_features});
-  auto const layers = [&](std::string_view side, auto first, auto last) {
+  auto const layers = [&](std::string_view side, auto const &first, auto const &last) {
     for (auto width = first; width != last; ++width) {
       x = builder.add(fmt::format("{}{}", side, width - first + 1),
                       LinearAttrs{.out_features = *width, .activation = Activation::relu}, {x});

@@ -22,7 +22,7 @@ DimOrder DimOrder::with_innermost(int dim, int rank) {
 
 bool DimOrder::fits(int rank) const {
   for (int depth = rank; depth < max_rank; ++depth) {
-    if (dims_[depth] != depth) {
+    if ((*this)[depth] != depth) {
       return false;
     }
   }

@@ -82,18 +82,22 @@ TensorView from_dlpack(DLManagedTensor const &tensor) {
 }
 
 DLManagedTensor *to_dlpack(TensorView view, std::shared_ptr<void> owner) {
-  auto *const exported =
-      new Exported{{}, view.dims(), strides_of(view.dims(), view.order), std::move(owner)};
-  exported->managed = {
-      .dl_tensor = {.data = view.data,
-                    .device = {view.device.kind == DeviceKind::cpu ? kDLCPU : kDLCUDA,
-                               view.device.index},
-                    .ndim = view.shape.rank(),
-                    .dtype = to_dl(view.dtype()),
-                    .shape = &exported->dims[0],
-                    .strides = &exported->strides[0]},
-      .manager_ctx = exported,
-      .deleter = [](DLManagedTensor *self) { delete static_cast<Exported *>(self->manager_ctx); }};
+  auto *const exported = new Exported{
+      .managed = {.dl_tensor = {.data = view.data,
+                                .device = {view.device.kind == DeviceKind::cpu ? kDLCPU : kDLCUDA,
+                                           view.device.index},
+                                .ndim = view.shape.rank(),
+                                .dtype = to_dl(view.dtype())},
+                  .deleter =
+                      [](DLManagedTensor *self) {
+                        delete static_cast<Exported *>(self->manager_ctx);
+                      }},
+      .dims = view.dims(),
+      .strides = strides_of(view.dims(), view.order),
+      .owner = std::move(owner)};
+  exported->managed.dl_tensor.shape = &exported->dims[0];
+  exported->managed.dl_tensor.strides = &exported->strides[0];
+  exported->managed.manager_ctx = exported;
   return &exported->managed;
 }
 

@@ -54,7 +54,7 @@ void register_op(std::shared_ptr<CustomOp const> op) {
   require(std::ranges::none_of(all_ops(), [&](OpAttrs const &own) { return name_of(own) == name; }),
           "'{}' is the name of a built-in operator", name);
   std::scoped_lock const lock{registry().mutex};
-  require(registry().ops.try_emplace(name, std::move(op)).second,
+  require(registry().ops.emplace(name, std::move(op)).second,
           "an operator called '{}' is already registered", name);
 }
 

@@ -71,20 +71,26 @@ ComputationGraph with_batch_size(ComputationGraph const &graph, int64_t size) {
                     [&] { return rebuild(graph, set_batch, keep_node); });
 }
 
-ComputationGraph with_dim(ComputationGraph const &graph, std::string_view name, int64_t size) {
+ComputationGraph with_dims(ComputationGraph const &graph, DimSizes const &sizes) {
+  if (sizes.empty()) {
+    return graph;
+  }
   std::vector<InputDim> named;
   for (TensorId const input : graph.inputs()) {
     std::ranges::copy_if(graph[input].input_dims, std::back_inserter(named),
                          [](InputDim const &dim) { return !dim.name.empty(); });
   }
-  index_named("variable dimension", name, named);
-  auto const set_size = [&](std::vector<InputDim> &dims) {
+  std::string context;
+  for (auto const &[name, size] : sizes) {
+    index_named("variable dimension", name, named);
+    context += fmt::format("{} {} = {}", context.empty() ? "with" : ",", name, size);
+  }
+  auto const set_sizes = [&](std::vector<InputDim> &dims) {
     for (InputDim &dim : dims) {
-      dim.size = dim.name == name ? size : dim.size;
+      dim.size = sizes.contains(dim.name) ? sizes.at(dim.name) : dim.size;
     }
   };
-  return in_context(fmt::format("with {} = {}", name, size),
-                    [&] { return rebuild(graph, set_size, keep_node); });
+  return in_context(context, [&] { return rebuild(graph, set_sizes, keep_node); });
 }
 
 ComputationGraph with_precision(ComputationGraph const &graph, DType dtype) {
@@ -93,23 +99,26 @@ ComputationGraph with_precision(ComputationGraph const &graph, DType dtype) {
     return graph;
   }
   GraphBuilder const original{graph};
-  std::map<TensorId, TensorId> narrowed;
+  std::map<std::pair<TensorId, DType>, TensorId> casts;
   auto const narrow = [&](GraphBuilder &builder, OpAttrs &attrs, std::vector<TensorId> &inputs) {
-    attrs = with_result_dtype(std::move(attrs), dtype);
-    // Other operators follow their inputs, unless those now disagree.
-    if (!info_of(attrs).is_product && accepts(builder, attrs, inputs)) {
-      return;
-    }
-    for (TensorId &input : inputs) {
-      DType const given = builder.shape(input).dtype;
-      if (is_floating(given) && given != dtype) {
-        if (!narrowed.contains(input)) {
-          std::string const name = fmt::format("{}.{}", builder.graph()[input].name, dtype);
-          narrowed[input] = builder.add(builder.unused_name(original.unused_name(name)),
-                                        CastAttrs{dtype}, {input});
+    auto const cast = [&](TensorId &input, DType to) {
+      if (DType const given = builder.shape(input).dtype; is_floating(given) && given != to) {
+        if (!casts.contains({input, to})) {
+          std::string const name = fmt::format("{}.{}", builder.graph()[input].name, to);
+          casts[{input, to}] =
+              builder.add(builder.unused_name(original.unused_name(name)), CastAttrs{to}, {input});
         }
-        input = narrowed[input];
+        input = casts[{input, to}];
       }
+    };
+    attrs = with_result_dtype(std::move(attrs), dtype);
+    bool const is_product = info_of(attrs).is_product;
+    if (is_product) {
+      cast(inputs.front(), dtype);
+    }
+    // No more is cast than must be, so a mask or a target keeps its range.
+    for (size_t i = 0; i < inputs.size() && !accepts(builder, attrs, inputs); ++i) {
+      cast(inputs[i], is_product ? dtype : DType::float32);
     }
   };
   return rebuild(graph, [](std::vector<InputDim> &) {}, narrow);

@@ -36,10 +36,11 @@ public:
     if (by_offset_.contains(offset + bytes)) {
       bytes += remove(offset + bytes);
     }
-    if (auto before = by_offset_.lower_bound(offset);
-        before != by_offset_.begin() && (--before)->first + before->second == offset) {
-      offset = before->first;
-      bytes += remove(offset);
+    if (auto const after = by_offset_.lower_bound(offset); after != by_offset_.begin()) {
+      if (auto const [start, size] = *std::prev(after); start + size == offset) {
+        offset = start;
+        bytes += remove(offset);
+      }
     }
     insert(offset, bytes);
   }

@@ -1,5 +1,7 @@
 #include "train/batches.h"
 
+#include "plait/op-attrs/format.h"
+
 namespace plait {
 
 Batch::Batch(std::span<Feed const> feeds, int64_t capacity) : feeds_(feeds.begin(), feeds.end()) {
@@ -27,6 +29,23 @@ ConstTensorView Batch::view(size_t feed, int64_t first, int64_t count) const {
 void Batch::set_inputs(Executor &executor, int64_t first, int64_t count) const {
   for (size_t feed = 0; feed < feeds_.size(); ++feed) {
     executor.set_input(feeds_[feed].input, view(feed, first, count));
+  }
+}
+
+void Batch::check_targets(std::span<LossTerm const> terms) const {
+  for (LossTerm const &term : terms) {
+    if (term.loss.kind != LossKind::binary_cross_entropy) {
+      continue;
+    }
+    ConstTensorView const targets = view(term.target.value(), 0, size());
+    with_element_type(targets.dtype(), [&]<class T>(T) {
+      for (T const target : targets.elements<T>()) {
+        auto const value = element_cast<float>(target);
+        require(value >= 0 && value <= 1,
+                "{} needs targets in [0, 1], but '{}' holds {}; for regression, use the loss mse",
+                term.loss.kind, term.loss.target, value);
+      }
+    });
   }
 }
 

@@ -30,6 +30,9 @@ public:
 
   void set_inputs(Executor &executor, int64_t first, int64_t count) const;
 
+  /// Refuses targets for which a loss is defined but means nothing.
+  void check_targets(std::span<LossTerm const> terms) const;
+
   /// What the whole batch adds to the term's denominator.
   int64_t units(LossTerm const &term) const;
 

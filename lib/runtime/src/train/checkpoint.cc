@@ -15,6 +15,7 @@ namespace fs = std::filesystem;
 
 constexpr int64_t format_version = 1;
 constexpr char const *manifest_name = "manifest.json";
+constexpr char const *lock_name = "lock";
 constexpr std::string_view tensors_prefix = "checkpoint-";
 constexpr std::string_view tensors_suffix = ".safetensors";
 
@@ -105,12 +106,16 @@ std::optional<Checkpoint> read_checkpoint(fs::path const &folder) {
   return std::nullopt;
 }
 
+bool is_checkpoint_file(std::string_view name) {
+  return name == manifest_name || name == lock_name || is_tensors_name(name);
+}
+
 CheckpointFolder::CheckpointFolder(fs::path folder) : folder_(std::move(folder)) {
   std::error_code error;
   fs::create_directories(folder_, error);
   require<FileError>(!error, "{}: cannot make the checkpoint folder: {}", folder_.string(),
                      error.message());
-  lock_ = try_lock_file(folder_ / "lock");
+  lock_ = try_lock_file(folder_ / lock_name);
   require<FileError>(lock_ != nullptr, "{}: another run is using this checkpoint folder",
                      folder_.string());
   check_writable(folder_ / manifest_name);

@@ -78,6 +78,7 @@ public:
     std::vector<int64_t> units(terms.size());
     MetricSums metric_sums = no_sums_;
     sweep_.run([&](Batch const &batch, int64_t) {
+      batch.check_targets(terms);
       for (size_t i = 0; i < terms.size(); ++i) {
         sums[i] += host_sum(device_, sweep_.output(terms[i].sum)) *
                    (terms[i].is_batch_mean ? static_cast<double>(batch.size()) : 1);
@@ -86,7 +87,10 @@ public:
       if (!metrics_.empty()) {
         Array const output =
             copy_to_array(device_, sweep_.output(scored_.loss.output.value()), DType::float32);
-        metric_sums.add(view_of(output), batch.view(scored_.target.value(), 0, batch.size()));
+        ConstTensorView const given = batch.view(scored_.target.value(), 0, batch.size());
+        Array const target =
+            copy_to_array(device_, given, is_index(given.dtype()) ? given.dtype() : DType::float32);
+        metric_sums.add(view_of(output), view_of(target));
       }
     });
     Evaluation result;
@@ -123,6 +127,13 @@ Evaluation Evaluator::evaluate() {
   return impl_->evaluate();
 }
 
+bool has_targets(ComputationGraph const &model, TrainConfig const &config, Dataset const &data) {
+  return std::ranges::all_of(losses_for(model, config, data.fields()), [&](Loss const &loss) {
+    return loss.kind == LossKind::identity ||
+           std::ranges::count(data.fields(), loss.target, &DataField::name) > 0;
+  });
+}
+
 NamedArrays predict(ComputationGraph const &model, TrainConfig const &config, Dataset const &data,
                     Variables &variables) {
   check_config(config);
@@ -133,6 +144,9 @@ NamedArrays predict(ComputationGraph const &model, TrainConfig const &config, Da
   sweep.run([&](Batch const &batch, int64_t first) {
     for (std::string const &name : sweep.objective().model_outputs) {
       ConstTensorView const output = sweep.output(name);
+      if (output.shape.rank() == 0 && model.outputs().size() > 1) {
+        continue;
+      }
       require(output.shape.rank() > 0 && output.dims()[0] == batch.size(),
               "output '{}' is {}, which is not one row for each of {} samples", name, output.shape,
               batch.size());

@@ -46,21 +46,20 @@ size_t field_for(ComputationGraph const &model, std::string const &input,
 
 /// Gives variable dimensions other than the batch the sizes that the data has.
 ComputationGraph fit_to_data(ComputationGraph const &model, std::span<DataField const> fields) {
-  ComputationGraph fitted = model;
+  DimSizes sizes;
   for (TensorId const id : model.inputs()) {
     std::vector<InputDim> const &dims = model[id].input_dims;
     Dims const &sample = fields[field_for(model, model[id].name, fields)].sample.dims;
-    if (dims.size() != static_cast<size_t>(sample.rank()) + 1) {
-      continue;
-    }
-    for (int dim = 0; dim < sample.rank(); ++dim) {
-      if (InputDim const &declared = dims[dim + 1];
-          !declared.name.empty() && sample[dim] < declared.size) {
-        fitted = with_dim(fitted, declared.name, sample[dim]);
+    for (int dim = 0; std::ssize(dims) == sample.rank() + 1 && dim < sample.rank(); ++dim) {
+      if (InputDim const &declared = dims[dim + 1]; !declared.name.empty()) {
+        require(sample[dim] <= declared.size,
+                "the data has {} = {}, but the model's largest is {}; set {} to raise it",
+                declared.name, sample[dim], declared.size, declared.name);
+        sizes.emplace(declared.name, sample[dim]);
       }
     }
   }
-  return fitted;
+  return with_dims(model, sizes);
 }
 
 OpAttrs summed(Loss const &loss) {
@@ -110,12 +109,23 @@ size_t Objective::feed_target(Loss const &loss, TensorShape const &sample) {
 TensorShape Objective::cross_entropy_target(Loss &loss, Dims const &output) const {
   int const dim = class_dim(loss, output);
   loss.dim = dim;
-  TensorShape const &stored =
-      data_.fields()[index_named("field", loss.target, data_.fields())].sample;
-  if (is_floating(stored.dtype) && reshapes_to(stored.dims, without_dim(output, 0))) {
+  TensorShape const &stored = stored_target(loss);
+  if (output[dim] > 1 && reshapes_to(stored.dims, without_dim(output, 0))) {
+    require(stored.dtype != DType::uint8, "probabilities must not be uint8, which holds pixels");
     return {without_dim(output, 0), DType::float32};
   }
   return {without_dim(without_dim(output, dim), 0), DType::int64};
+}
+
+/// Bytes that become floats are taken for pixels, which the labels of a classifier are not.
+TensorShape Objective::pointwise_target(Loss const &loss, Dims const &sample) const {
+  bool const are_flags = loss.kind == LossKind::binary_cross_entropy && loss.target == "target" &&
+                         stored_target(loss).dtype == DType::uint8;
+  return {sample, are_flags ? DType::uint8 : DType::float32};
+}
+
+TensorShape const &Objective::stored_target(Loss const &loss) const {
+  return data_.fields()[index_named("field", loss.target, data_.fields())].sample;
 }
 
 LossTerm const &Objective::add_loss(Loss loss) {
@@ -134,10 +144,13 @@ LossTerm const &Objective::add_loss(Loss loss) {
         if (loss.kind != LossKind::identity) {
           bool const has_classes = loss.kind == LossKind::cross_entropy;
           term.target = feed_target(loss, has_classes ? cross_entropy_target(loss, shape.dims)
-                                                      : TensorShape{sample, DType::float32});
+                                                      : pointwise_target(loss, sample));
+          TensorId target = builder.graph().at(feeds[*term.target].input);
+          if (builder.shape(target).dtype == DType::uint8) {
+            target = builder.add(builder.unused_name("target.float32"), CastAttrs{}, {target});
+          }
           term.sum = builder.unused_name("loss");
-          builder.add(term.sum, summed(loss),
-                      {output, builder.graph().at(feeds[*term.target].input)});
+          builder.add(term.sum, summed(loss), {output, target});
           term.units /= has_classes ? shape.dims[class_dim(loss, shape.dims)] : 1;
         }
         term.gradient = gradient_name(term.sum);

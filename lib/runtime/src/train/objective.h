@@ -40,6 +40,8 @@ private:
   size_t feed_target(Loss const &loss, TensorShape const &sample);
   size_t add_feed(std::string const &input, size_t field, TensorShape const &sample);
   TensorShape cross_entropy_target(Loss &loss, Dims const &output) const;
+  TensorShape pointwise_target(Loss const &loss, Dims const &sample) const;
+  TensorShape const &stored_target(Loss const &loss) const;
 
   Dataset const &data_;
   int64_t batch_size_;

@@ -31,7 +31,14 @@ public:
               .samples = data->size(),
               .batch_size = setup.batch_size,
               .seed = static_cast<int64_t>(config.seed),
-              .shuffle = config.shuffle} {}
+              .shuffle = config.shuffle} {
+    // A checkpoint holds the whole model, also the parts that no loss depends on.
+    for (GraphTensor const &tensor : model.tensors()) {
+      if (tensor.role == TensorRole::weight || tensor.role == TensorRole::buffer) {
+        variables.declare({tensor.name, tensor.shape, tensor.initializer});
+      }
+    }
+  }
 
   bool scales_loss() const { return config.precision == DType::float16; }
 
@@ -40,6 +47,7 @@ public:
     StepReport report{.step = state.step + 1,
                       .samples = batch.size(),
                       .lr_factor = lr_factor(config.schedule, state.step, total_steps)};
+    batch.check_targets(setup.terms);
     int64_t const parts = std::min(config.micro_batches, batch.size());
     for (int64_t part = 0; part < parts; ++part) {
       int64_t const first = batch.size() * part / parts;
@@ -170,6 +178,12 @@ void Trainer::restore(TrainState const &state) {
           "{} is not a state that training can reach", state);
   own = state;
   own.loss_scale = impl_->scales_loss() ? state.loss_scale : 1;
+}
+
+std::vector<Loss> Trainer::losses() const {
+  std::vector<Loss> losses(impl_->setup.terms.size());
+  std::ranges::transform(impl_->setup.terms, losses.begin(), &LossTerm::loss);
+  return losses;
 }
 
 Program const &Trainer::program() const {

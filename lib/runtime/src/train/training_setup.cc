@@ -76,7 +76,12 @@ TrainingSetup set_up_training(ComputationGraph const &model, TrainConfig const &
     options.clip_norm = std::numeric_limits<double>::infinity();
   }
   for (Loss const &loss : losses_for(model, config, data.fields())) {
-    options.differentiated.push_back(objective.add_loss(loss).sum);
+    LossTerm const &term = objective.add_loss(loss);
+    require(!term.is_batch_mean || config.micro_batches == 1,
+            "output '{}' is already reduced over the batch, so micro-batches would change it; give "
+            "one value for each sample, or attach the loss with the config",
+            term.sum);
+    options.differentiated.push_back(term.sum);
   }
   std::vector<Penalty> penalties;
   for (auto const &[name, group] : assign_groups(model, config.groups)) {

@@ -25,21 +25,23 @@ dnnl::primitive_attr attributes(bool adds = false);
 
 /// The description of a primitive `P`, from the arguments that both versions share.
 template <class P, class... Args>
-typename P::primitive_desc describe(dnnl::primitive_attr const &attr, Args const &...args) {
+auto describe(dnnl::primitive_attr const &attr, Args const &...args) {
+  using Description = P::primitive_desc;
 #if DNNL_VERSION_MAJOR >= 3
-  return {engine(), args..., attr};
+  return Description{engine(), args..., attr};
 #else
-  return {typename P::desc{args...}, attr, engine()};
+  return Description{typename P::desc{args...}, attr, engine()};
 #endif
 }
 
 /// The same for a backward primitive, which is told about its forward one.
 template <class P, class Forward, class... Args>
-typename P::primitive_desc describe_backward(Forward const &forward, Args const &...args) {
+auto describe_backward(Forward const &forward, Args const &...args) {
+  using Description = P::primitive_desc;
 #if DNNL_VERSION_MAJOR >= 3
-  return {engine(), args..., forward, attributes()};
+  return Description{engine(), args..., forward, attributes()};
 #else
-  return {typename P::desc{args...}, attributes(), engine(), forward};
+  return Description{typename P::desc{args...}, attributes(), engine(), forward};
 #endif
 }
 

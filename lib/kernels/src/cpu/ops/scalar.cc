@@ -78,6 +78,7 @@ struct LeakyRelu {
   HWY_INLINE Vec gradient(Vec x, Vec dy) const { return select(x > zero(), dy, dy * splat(slope)); }
 };
 
+/// As in relu and in PyTorch 2.16, no gradient passes at a bound. An absent one is infinite.
 struct Clamp {
   float low;
   float high;
@@ -85,7 +86,9 @@ struct Clamp {
   static constexpr bool reads_output = false;
   HWY_INLINE Vec value(Vec x) const { return minimum(maximum(x, splat(low)), splat(high)); }
   HWY_INLINE Vec gradient(Vec x, Vec dy) const {
-    return hn::IfThenElseZero(hn::And(x >= splat(low), x <= splat(high)), dy);
+    Mask const above = low == -infinity ? x >= splat(low) : x > splat(low);
+    Mask const below = high == infinity ? x <= splat(high) : x < splat(high);
+    return hn::IfThenElseZero(hn::And(above, below), dy);
   }
 };
 

@@ -25,7 +25,7 @@ public:
         dim_(resolve_dim(attrs.dim, setup.inputs[0].shape.rank())),
         max_width_(setup.inputs[0].shape.dims[dim_]),
         keys_(needs.forward_workspace, threads.count() * max_width_) {
-    if (max_width_ > UINT32_MAX) {
+    if (!std::in_range<uint32_t>(max_width_)) {
       throw Unsupported("dim must be shorter than 2^32");
     }
     DimOrder const order = DimOrder::with_innermost(dim_, setup.inputs[0].shape.rank());

@@ -17,6 +17,9 @@ struct Checkpoint {
 /// writing there at the time.
 std::optional<Checkpoint> read_checkpoint(std::filesystem::path const &folder);
 
+/// Whether a checkpoint folder may replace or remove a file of this name.
+bool is_checkpoint_file(std::string_view name);
+
 /// The folder in which one run keeps its checkpoint.
 class CheckpointFolder {
 public:

@@ -28,7 +28,11 @@ private:
   std::unique_ptr<Impl> impl_;
 };
 
-/// Each output of the model for all samples, in their order. The data needs no targets.
+/// Whether the data has the fields that the losses compare with.
+bool has_targets(ComputationGraph const &model, TrainConfig const &config, Dataset const &data);
+
+/// Each output of the model for all samples, in their order. The data needs no targets. A scalar
+/// output beside others, such as the model's own loss, is left out.
 NamedArrays predict(ComputationGraph const &model, TrainConfig const &config, Dataset const &data,
                     Variables &variables);
 

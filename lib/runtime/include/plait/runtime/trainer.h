@@ -74,6 +74,9 @@ public:
   /// Refuses a state from a run over other data.
   void restore(TrainState const &state);
 
+  /// As configured or chosen, with their outputs filled in.
+  std::vector<Loss> losses() const;
+
   Program const &program() const;
   Variables &variables() const;
 

@@ -9,10 +9,13 @@ namespace plait {
 /// The first dimension of every input becomes the variable dimension "batch", of at most `size`.
 ComputationGraph with_batch_size(ComputationGraph const &graph, int64_t size);
 
-/// The variable dimension called `name` gets `size` as its largest.
-ComputationGraph with_dim(ComputationGraph const &graph, std::string_view name, int64_t size);
+using DimSizes = std::map<std::string, int64_t>;
 
-/// Mixed precision: matrix products, and what follows from them, compute in `dtype`. Inputs and
+/// The named variable dimensions get these sizes as their largest.
+ComputationGraph with_dims(ComputationGraph const &graph, DimSizes const &sizes);
+
+/// Mixed precision: matrix products, and what follows from them, compute in `dtype`; where such a
+/// value meets a float32 one, float32 wins. Inputs and
 /// weights stay as they are, so gradients and updates of float32 weights are float32.
 ComputationGraph with_precision(ComputationGraph const &graph, DType dtype);
 
