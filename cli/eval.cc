@@ -18,6 +18,7 @@ void eval(Options const &options) {
     std::optional<Checkpoint> const checkpoint = read_checkpoint(*options.checkpoint);
     require<FileError>(checkpoint.has_value(), "{}: there is no checkpoint", *options.checkpoint);
     use_weights(variables, model.graph, checkpoint->variables, *options.checkpoint);
+    warn_if_other_model(checkpoint->state, model.graph);
   }
 
   if (!options.predictions || has_targets(model.graph, model.config, *data)) {

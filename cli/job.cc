@@ -8,7 +8,6 @@
 #include "plait/op-attrs/json.h"
 #include "plait/runtime/checkpoint.h"
 #include "plait/runtime/graph_json.h"
-#include "plait/runtime/trainer.h"
 #include "plait/runtime/transforms.h"
 #include "terminal.h"
 
@@ -142,6 +141,12 @@ void use_weights(Variables &variables, ComputationGraph const &graph, NamedArray
 void use_weights(Variables &variables, ComputationGraph const &graph, Options const &options) {
   if (options.weights) {
     use_weights(variables, graph, read_safetensors(*options.weights).tensors, *options.weights);
+  }
+}
+
+void warn_if_other_model(TrainState const &saved, ComputationGraph const &graph) {
+  if (saved.model != fingerprint(graph)) {
+    complain("warning", "the checkpoint is of a model with other nodes or settings than this one");
   }
 }
 

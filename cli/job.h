@@ -3,7 +3,7 @@
 #include "options.h"
 #include "plait/io/dataset.h"
 #include "plait/models/models.h"
-#include "plait/runtime/variables.h"
+#include "plait/runtime/trainer.h"
 
 // What the commands share: turning flags into a model, a device, weights and data.
 
@@ -20,6 +20,9 @@ void use_weights(Variables &variables, ComputationGraph const &graph, NamedArray
 
 /// Loads --weights, if it was given.
 void use_weights(Variables &variables, ComputationGraph const &graph, Options const &options);
+
+/// Weights of the right shapes may still be those of a model with other settings.
+void warn_if_other_model(TrainState const &saved, ComputationGraph const &graph);
 
 DataSplits load_data(Options const &options, Model const &model);
 

@@ -25,9 +25,10 @@ public:
     }
   }
 
-  void resume(Trainer &trainer) {
-    if (folder_ && folder_->resume(trainer)) {
-      saved_step_ = trainer.state().step;
+  void resume(Trainer &trainer, ComputationGraph const &graph) {
+    if (std::optional<TrainState> const saved = folder_ ? folder_->resume(trainer) : std::nullopt) {
+      warn_if_other_model(*saved, graph);
+      saved_step_ = saved->step;
     }
   }
 
@@ -172,7 +173,7 @@ void train(Options const &options) {
   if (data.test && data.test->size() > 0) {
     evaluator.emplace(model.graph, model.config, data.test, variables);
   }
-  saver.resume(trainer);
+  saver.resume(trainer, model.graph);
   defer_stop_signals();
   introduce(options, model, data, trainer);
 

@@ -66,6 +66,28 @@ TEST_CASE("a checkpoint holds the weights that no loss depends on") {
   CHECK(w.read_tensors("out").size() == 2);
 }
 
+TEST_CASE("a checkpoint of a model with other settings is noticed") {
+  Workspace const w;
+  std::string const job = " mlp --set hidden=4 --data random --batch-size 2 --checkpoint run";
+  w.plait("train" + job + " --steps 1");
+  for (std::string const command : {"eval", "train --resume --steps 2"}) {
+    w.plait("eval" + job);
+    Process changed{w.folder.path(), command + job + " --set activation=relu"};
+    CHECK(says(changed.wait().err, "other nodes or settings"));
+  }
+}
+
+TEST_CASE("gradients that are not finite are traced to a weight") {
+  Workspace const w;
+  w.write("kink.json", graph(R"(, {"name": "zero", "op": "sub", "inputs": ["fc", "fc"]},
+                                  {"name": "root", "op": "sqrt", "inputs": ["zero"]})",
+                             R"("root")"));
+  w.write("clip.json", R"({"clip_norm": 1})");
+  w.refuses(1, "train kink.json --data random --config clip.json", "step 1, from 'fc.bias' back");
+  CHECK(says(w.plait("train kink.json --data random --precision f16 --steps 2"),
+             "2 steps changed nothing"));
+}
+
 TEST_CASE("a graph's own scalar loss is not cut into micro-batches, nor predicted") {
   Workspace const w;
   w.write("own.json", graph(R"(, {"name": "l", "op": "mse_loss", "inputs": ["fc", "t"]})",

@@ -37,15 +37,19 @@ HWY_EXPORT(sum_of_squares);
 void clip(Threads threads, StepValues &values, std::span<ConstTensorView const> gradients,
           double max_norm) {
   double total = 0;
-  for (ConstTensorView const &gradient : gradients) {
-    total += HWY_DYNAMIC_DISPATCH(sum_of_squares)(threads, gradient, values.gradient_scale);
+  int64_t last_bad = 0;
+  for (int64_t i = 0; i < std::ssize(gradients); ++i) {
+    double const part =
+        HWY_DYNAMIC_DISPATCH(sum_of_squares)(threads, gradients[i], values.gradient_scale);
+    last_bad = std::isfinite(part) ? last_bad : i;
+    total += part;
   }
   double const norm = std::sqrt(total);
   values.gradient_norm = static_cast<float>(norm);
   if (std::isfinite(norm)) {
     values.gradient_scale *= static_cast<float>(std::min(max_norm / (norm + 1e-6), 1.0));
   } else {
-    values.fault.keep_first({Fault::non_finite_gradient});
+    values.fault.keep_first({.fault = Fault::non_finite_gradient, .value = last_bad});
   }
 }
 

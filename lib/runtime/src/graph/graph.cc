@@ -1,6 +1,7 @@
 #include "plait/runtime/graph.h"
 
 #include "names.h"
+#include "plait/io/checksum.h"
 #include "plait/op-attrs/format.h"
 
 namespace plait {
@@ -27,6 +28,27 @@ OpSignature ComputationGraph::signature(Node const &node) const {
     shapes.push_back((*this)[input].shape);
   }
   return signature_of(node.attrs, shapes);
+}
+
+std::string fingerprint(ComputationGraph const &graph) {
+  std::string text;
+  for (Node const &node : graph.nodes()) {
+    // Defaults are left out, so that giving an operator a new attribute changes no fingerprint.
+    Attributes chosen = attributes_of(node.attrs);
+    if (!std::holds_alternative<CustomAttrs>(node.attrs)) {
+      Attributes const defaults = attributes_of(*std::ranges::find(
+          all_ops(), name_of(node.attrs), [](OpAttrs const &op) { return name_of(op); }));
+      std::erase_if(chosen,
+                    [&](Attribute const &one) { return std::ranges::count(defaults, one) > 0; });
+    }
+    text += fmt::format("\n{} = {}", node.name, to_string(name_of(node.attrs), chosen));
+    for (auto const *const operands : {&node.inputs, &node.weights}) {
+      for (TensorId const id : *operands) {
+        text += " " + graph[id].name;
+      }
+    }
+  }
+  return fmt::format("{:08x}", crc32(std::as_bytes(std::span{text})));
 }
 
 int64_t weight_count(ComputationGraph const &graph) {

@@ -125,10 +125,10 @@ bool CheckpointFolder::has_checkpoint() const {
   return read_manifest(folder_).has_value();
 }
 
-bool CheckpointFolder::resume(Trainer &trainer) const {
+std::optional<TrainState> CheckpointFolder::resume(Trainer &trainer) const {
   std::optional<Checkpoint> const checkpoint = read_checkpoint(folder_);
   if (!checkpoint) {
-    return false;
+    return std::nullopt;
   }
   Variables &variables = trainer.variables();
   in_context(fmt::format("{}: cannot resume the checkpoint", folder_.string()), [&] {
@@ -138,7 +138,7 @@ bool CheckpointFolder::resume(Trainer &trainer) const {
       variables.assign(name, array.shape, array);
     }
   });
-  return true;
+  return checkpoint->state;
 }
 
 void CheckpointFolder::save(Trainer const &trainer) const {

@@ -17,9 +17,9 @@ constexpr int64_t steps_before_doubling = 2000;
 
 class Trainer::Impl {
 public:
-  Impl(ComputationGraph const &model, TrainConfig const &settings,
+  Impl(ComputationGraph const &model, TrainConfig settings,
        std::shared_ptr<Dataset const> const &data, Variables &held)
-      : config(settings),
+      : config(std::move(settings)),
         variables(held),
         setup(set_up_training(model, config, *data, variables.device())),
         executor(setup.program, variables),
@@ -31,7 +31,8 @@ public:
               .samples = data->size(),
               .batch_size = setup.batch_size,
               .seed = static_cast<int64_t>(config.seed),
-              .shuffle = config.shuffle} {
+              .shuffle = config.shuffle,
+              .model = fingerprint(model)} {
     // A checkpoint holds the whole model, also the parts that no loss depends on.
     for (GraphTensor const &tensor : model.tensors()) {
       if (tensor.role == TensorRole::weight || tensor.role == TensorRole::buffer) {
@@ -111,8 +112,10 @@ private:
       fail<Diverged>("the loss is not finite at step {}: {}", report.step, place);
     }
     if (after.fault.fault == Fault::non_finite_gradient) {
-      require<Diverged>(scales_loss() && state.loss_scale > 1,
-                        "the gradients are not finite at step {}", report.step);
+      if (!scales_loss() || state.loss_scale <= 1) {
+        fail<Diverged>("the gradients are not finite at step {}, from '{}' back", report.step,
+                       setup.program.updated_weights().at(static_cast<size_t>(after.fault.value)));
+      }
       report.skipped = true;
     } else if (after.fault.fault != Fault::none) {
       in_context(fmt::format("step {}", report.step), [&] { executor.check(); });
@@ -133,9 +136,9 @@ private:
 };
 
 Trainer::Trainer(ComputationGraph const &model, TrainConfig const &config,
-                 std::shared_ptr<Dataset const> data, Variables &variables) {
+                 std::shared_ptr<Dataset const> const &data, Variables &variables) {
   require(data != nullptr, "there is no data to train on");
-  impl_ = std::make_unique<Impl>(model, config, std::move(data), variables);
+  impl_ = std::make_unique<Impl>(model, config, data, variables);
 }
 
 Trainer::Trainer(Trainer &&) noexcept = default;
@@ -176,7 +179,9 @@ void Trainer::restore(TrainState const &state) {
   check_same("shuffle setting", &TrainState::shuffle);
   require(state.skipped_steps >= 0 && state.skipped_steps <= state.step && state.loss_scale >= 1,
           "{} is not a state that training can reach", state);
+  std::string model = std::move(own.model);
   own = state;
+  own.model = std::move(model);
   own.loss_scale = impl_->scales_loss() ? state.loss_scale : 1;
 }
 

@@ -25,7 +25,8 @@ void update_kernel(Device const &device, CallContext const &context,
 
 /// Queues clipping by global norm, without touching the gradients: it stores the norm of all of
 /// them, times `gradient_scale`, as `gradient_norm`, and lowers `gradient_scale` so that the
-/// optimizers see at most `max_norm`. A norm that is not finite is a fault.
+/// optimizers see at most `max_norm`. A norm that is not finite is a fault, whose `value` is the
+/// position of the last gradient that is to blame.
 void clip_kernel(Device const &device, CallContext const &context,
                  std::span<ConstTensorView const> gradients, double max_norm);
 

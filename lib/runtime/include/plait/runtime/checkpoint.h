@@ -28,9 +28,9 @@ public:
 
   bool has_checkpoint() const;
 
-  /// Continues from the checkpoint. Returns false if there is none. Refuses one that holds other
-  /// variables than the trainer has.
-  bool resume(Trainer &trainer) const;
+  /// Continues from the checkpoint. Returns its state, if there is one. Refuses one that holds
+  /// other variables than the trainer has.
+  std::optional<TrainState> resume(Trainer &trainer) const;
 
   /// Replaces the checkpoint. Whatever happens meanwhile, the folder holds the old or the new one.
   /// Refuses to replace it with weights or running statistics that are not finite.

@@ -73,6 +73,10 @@ private:
   std::map<std::string, TensorId, std::less<>> by_name_;
 };
 
+/// A short text that differs between graphs whose nodes differ in name, operator, attributes or
+/// wiring. The sizes of the inputs do not count.
+std::string fingerprint(ComputationGraph const &graph);
+
 /// The number of elements in all weights, shared ones counted once.
 int64_t weight_count(ComputationGraph const &graph);
 

@@ -17,6 +17,7 @@ struct TrainState {
   int64_t batch_size = 0;
   int64_t seed = 0;
   bool shuffle = true;
+  std::string model; ///< Its `fingerprint`.
 
   static constexpr std::string_view name = "state";
   static constexpr auto fields() {
@@ -28,7 +29,8 @@ struct TrainState {
                       required_field("samples", &A::samples),
                       required_field("batch_size", &A::batch_size),
                       required_field("seed", &A::seed),
-                      required_field("shuffle", &A::shuffle)};
+                      required_field("shuffle", &A::shuffle),
+                      required_field("model", &A::model)};
   }
 };
 
@@ -54,7 +56,7 @@ public:
 class Trainer {
 public:
   Trainer(ComputationGraph const &model, TrainConfig const &config,
-          std::shared_ptr<Dataset const> data, Variables &variables);
+          std::shared_ptr<Dataset const> const &data, Variables &variables);
   Trainer(Trainer &&) noexcept;
   Trainer &operator=(Trainer &&) noexcept;
   ~Trainer();
@@ -71,7 +73,7 @@ public:
   bool done() const { return state().step >= total_steps(); }
 
   TrainState const &state() const;
-  /// Refuses a state from a run over other data.
+  /// Refuses a state from a run over other data. The model stays this run's.
   void restore(TrainState const &state);
 
   /// As configured or chosen, with their outputs filled in.
