@@ -2,10 +2,15 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc)
 if(NOT PLAIT_CPU)
   list(FILTER sources EXCLUDE REGEX /src/cpu/)
 endif()
+if(NOT PLAIT_CUDA)
+  list(FILTER sources EXCLUDE REGEX /src/cuda/)
+endif()
 
 plait_add_library(kernels ${sources})
 target_link_libraries(plait-kernels PUBLIC plait::op-attrs)
-target_compile_definitions(plait-kernels PRIVATE PLAIT_CPU=$<BOOL:${PLAIT_CPU}>)
+set_source_files_properties(
+  src/device.cc PROPERTIES COMPILE_DEFINITIONS
+                           "PLAIT_CPU=$<BOOL:${PLAIT_CPU}>;PLAIT_CUDA=$<BOOL:${PLAIT_CUDA}>")
 
 # Unoptimized vector loops are too slow to test, and tracking the scope of every vector in them
 # triples the time they take to compile.

@@ -15,10 +15,21 @@ public:
   virtual ~Backend() = default;
 
   virtual DeviceId id() const = 0;
+  virtual std::string name() const = 0;
   virtual int threads() const = 0;
   virtual int64_t memory_bytes() const = 0;
   virtual Allocator allocator() const = 0;
+  virtual Allocator host_allocator() const = 0;
+
+  /// The device's own stream and event objects; null if it needs none.
+  using Handle = std::shared_ptr<void>;
+  virtual Stream main_stream() const = 0;
+  virtual Handle make_stream() const = 0;
+  virtual Handle make_event() const = 0;
   virtual void synchronize(Stream stream) const = 0;
+  virtual void record_event(void *event, Stream stream) const = 0;
+  virtual void wait_for_event(void *event, Stream stream) const = 0;
+  virtual void synchronize_event(void *event) const = 0;
 
   /// `setup` comes in the operator's preferred order. A kernel that wants another order, dtype or
   /// gradient mode for an operand changes it there, and is then staged (see dispatch/staging.h).
@@ -26,11 +37,14 @@ public:
 
   virtual void copy(Stream stream, ConstTensorView const &from, TensorView const &to,
                     GradientMode mode) const = 0;
+  /// Between the host and the device, in either direction.
+  virtual void copy_bytes(Stream stream, void const *from, void *to, size_t bytes) const = 0;
   virtual void fill(Stream stream, TensorView const &tensor, double value) const = 0;
   virtual void initialize(Stream stream, BasicInitializer const &initializer, uint64_t key,
                           TensorView const &tensor, Piece const &piece) const = 0;
   virtual void update(CallContext const &context, OptimizerAttrs const &optimizer,
                       std::span<UpdateTensors const> weights) const = 0;
+  virtual size_t clip_workspace() const = 0;
   virtual void clip(CallContext const &context, std::span<ConstTensorView const> gradients,
                     double max_norm) const = 0;
   virtual void check_finite(CallContext const &context, ConstTensorView const &tensor,
@@ -41,7 +55,8 @@ public:
 std::unique_ptr<Kernel> make_custom_kernel(Device const &device, CustomAttrs const &attrs,
                                            KernelSetup &setup);
 
-/// Defined only if the CPU back end is built. 0 threads is OpenMP's default.
+/// Each is defined only if its back end is built. 0 threads is OpenMP's default.
 std::shared_ptr<Backend const> make_cpu_backend(int threads);
+std::shared_ptr<Backend const> make_cuda_backend(int index, CudaOptions options);
 
 } // namespace plait

@@ -1,5 +1,7 @@
 #include "backend.h"
 
+#include <cstring>
+
 #include <omp.h>
 #include <unistd.h>
 
@@ -17,10 +19,20 @@ public:
   explicit CpuBackend(int threads) : threads_(threads) {}
 
   DeviceId id() const override { return {}; }
+  std::string name() const override { return "CPU"; }
   int threads() const override { return threads_.count(); }
   int64_t memory_bytes() const override { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
   Allocator allocator() const override { return Allocator::host(); }
+  Allocator host_allocator() const override { return Allocator::host(); }
+
+  // Work is done when its call returns, so there is nothing to order or to wait for.
+  Stream main_stream() const override { return {}; }
+  Handle make_stream() const override { return {}; }
+  Handle make_event() const override { return {}; }
   void synchronize(Stream) const override {}
+  void record_event(void *, Stream) const override {}
+  void wait_for_event(void *, Stream) const override {}
+  void synchronize_event(void *) const override {}
 
   std::unique_ptr<Kernel> make_kernel(OpAttrs const &attrs, KernelSetup &setup) const override {
     return std::visit([&](auto const &op) { return cpu::make_kernel(op, threads_, setup); }, attrs);
@@ -29,6 +41,10 @@ public:
   void copy(Stream, ConstTensorView const &from, TensorView const &to,
             GradientMode mode) const override {
     cpu::copy(threads_, from, to, mode);
+  }
+
+  void copy_bytes(Stream, void const *from, void *to, size_t bytes) const override {
+    std::memcpy(to, from, bytes);
   }
 
   void fill(Stream, TensorView const &tensor, double value) const override {
@@ -46,6 +62,8 @@ public:
       cpu::update(threads_, *context.values, optimizer, weights);
     }
   }
+
+  size_t clip_workspace() const override { return 0; }
 
   void clip(CallContext const &context, std::span<ConstTensorView const> gradients,
             double max_norm) const override {

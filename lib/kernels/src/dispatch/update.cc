@@ -41,11 +41,15 @@ void update_kernel(Device const &device, CallContext const &context,
 void clip_kernel(Device const &device, CallContext const &context,
                  std::span<ConstTensorView const> gradients, double max_norm) {
   require(max_norm > 0, "the norm to clip to must be above 0, got {}", max_norm);
-  check_context(context, device.id(), 0);
+  check_context(context, device.id(), clip_workspace(device));
   for (ConstTensorView const &gradient : gradients) {
     check_floating("a gradient to clip", gradient, device.id());
   }
   device.backend().clip(context, gradients, max_norm);
+}
+
+size_t clip_workspace(Device const &device) {
+  return device.backend().clip_workspace();
 }
 
 void check_finite_kernel(Device const &device, CallContext const &context, ConstTensorView tensor,

@@ -19,6 +19,23 @@ void transfer(Device const &device, Stream stream, ConstTensorView const &from,
   }
 }
 
+bool crosses_to_host(DeviceId device, DeviceId from, DeviceId to) {
+  constexpr DeviceId host;
+  return device != host && ((from == host && to == device) || (from == device && to == host));
+}
+
+void transfer_bytes(Device const &device, Stream stream, ConstTensorView const &from,
+                    TensorView const &to) {
+  check_stream(stream, device.id());
+  check_memory("the source", from, from.device);
+  check_memory("the destination", to, to.device);
+  check_format("the destination of a copy between host and device", to, from.shape, from.order);
+  if (to.size() > 0) {
+    device.backend().copy_bytes(stream, from.data, to.data,
+                                static_cast<size_t>(byte_count(to.shape)));
+  }
+}
+
 } // namespace
 
 void detail::check_host_elements(TensorShape const &shape, DeviceId device, DType wanted) {
@@ -35,7 +52,13 @@ Tensor::Tensor(Allocator const &allocator, TensorShape const &shape, DimOrder or
 }
 
 void copy_tensor(Device const &device, Stream stream, ConstTensorView from, TensorView to) {
-  in_context("copy_tensor", [&] { transfer(device, stream, from, to, GradientMode::overwrite); });
+  in_context("copy_tensor", [&] {
+    if (crosses_to_host(device.id(), from.device, to.device)) {
+      transfer_bytes(device, stream, from, to);
+    } else {
+      transfer(device, stream, from, to, GradientMode::overwrite);
+    }
+  });
 }
 
 void add_tensor(Device const &device, Stream stream, ConstTensorView from, TensorView to) {

@@ -26,7 +26,12 @@ std::string to_string(DeviceId device); ///< "cpu", "cuda:1"
 /// A queue of work on a device; it owns nothing. On the CPU, work is done when its call returns.
 struct Stream {
   DeviceId device;
-  void *handle = nullptr; ///< The device's own stream object; null is its default stream.
+  void *handle = nullptr; ///< On a GPU, a `cudaStream_t`; null is CUDA's default stream.
+};
+
+struct CudaOptions {
+  /// Lets float32 products and convolutions round their operands to TF32's 10 bits of fraction.
+  bool tf32 = false;
 };
 
 class Allocator;
@@ -39,14 +44,27 @@ public:
   /// kernels inline. The host program's OpenMP settings stay as they are.
   static Device cpu(int threads = 0);
 
+  /// A GPU, numbered as CUDA numbers them. Throws Unsupported, naming the cause, if there is none.
+  /// No call leaves the thread's current CUDA device changed.
+  static Device cuda(int index = 0, CudaOptions options = {});
+
+  /// Whether this build has the back end, be the hardware there or not.
+  static bool is_built(DeviceKind kind);
+
   DeviceId id() const;
+  std::string name() const; ///< "CPU", "NVIDIA H100"
+  /// Of the host, that run a kernel: 1 for a GPU.
   int threads() const;
   /// All the memory that the device has.
   int64_t memory_bytes() const;
-  Stream stream() const { return {id()}; }
+  /// The device's main stream. On a GPU it does not wait for CUDA's default stream.
+  Stream stream() const;
 
   /// The allocator to use for this device's memory if the caller has none of their own.
   Allocator allocator() const;
+
+  /// Host memory that the device copies to and from while the host goes on: pinned, for a GPU.
+  Allocator host_allocator() const;
 
   /// Waits until the work queued on `stream` is done.
   void synchronize(Stream stream) const;

@@ -58,6 +58,10 @@ private:
 
 /// Queues a copy between tensors of equal sizes that do not overlap. The orders may differ, and so
 /// may the dtypes: values convert as `element_cast` says.
+///
+/// One of them may be on the host instead of the device; then dtype and layout must be the same.
+/// The host must leave that memory alone until the copy is done. Unless the memory comes from
+/// `Device::host_allocator`, the call may wait for the stream.
 void copy_tensor(Device const &device, Stream stream, ConstTensorView from, TensorView to);
 
 /// Queues `to += from` for floating tensors of equal sizes.

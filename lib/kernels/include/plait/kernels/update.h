@@ -30,6 +30,9 @@ void update_kernel(Device const &device, CallContext const &context,
 void clip_kernel(Device const &device, CallContext const &context,
                  std::span<ConstTensorView const> gradients, double max_norm);
 
+/// The workspace that `clip_kernel` needs, whatever the gradients.
+size_t clip_workspace(Device const &device);
+
 /// Queues recording a fault from `source` if the floating tensor holds a NaN or an infinity.
 void check_finite_kernel(Device const &device, CallContext const &context, ConstTensorView tensor,
                          uint64_t source);
