@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <type_traits>
 
 #include "plait/kernels/allocator.h"
@@ -32,9 +33,9 @@ struct BasicTensorView {
     return std::span{static_cast<Element *>(data), static_cast<size_t>(size())};
   }
 
-  operator BasicTensorView<void const>() const
-    requires(!std::is_const_v<Void>)
-  {
+  /// To a read-only view. It is a template so that nvcc sees no conversion of a type to itself.
+  template <std::same_as<void const> To>
+  operator BasicTensorView<To>() const {
     return {data, shape, order, device};
   }
 };
