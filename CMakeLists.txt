@@ -6,8 +6,10 @@ project(
   LANGUAGES CXX)
 
 option(PLAIT_CPU "Build the CPU back end (oneDNN, Highway, OpenMP)" ON)
+option(PLAIT_CUDA "Build the CUDA back end (nvcc, cuBLAS, cuDNN)" OFF)
 option(PLAIT_CLI "Build the plait program" ${PROJECT_IS_TOP_LEVEL})
 option(PLAIT_TESTS "Build the tests" OFF)
+option(PLAIT_TEST_GPU "Run the CUDA tests on a GPU, not on the emulator" OFF)
 option(PLAIT_BENCH "Build the benchmarks' programs" OFF)
 option(PLAIT_WERROR "Treat warnings as errors" OFF)
 
@@ -18,6 +20,9 @@ endif()
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(GNUInstallDirs)
 include(PlaitTargets)
+if(PLAIT_CUDA)
+  include(PlaitCuda)
+endif()
 
 find_package(fmt REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)

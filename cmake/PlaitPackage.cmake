@@ -5,7 +5,8 @@ set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/plait)
 get_property(libraries GLOBAL PROPERTY PLAIT_LIBRARIES)
 
 # Tells plaitConfig.cmake what each library passes on to its users' link lines. That includes a
-# static library's private dependencies. A target Name::x must come from find_package(Name).
+# static library's private dependencies. A target Name::x must come from find_package(Name);
+# CUDA::x, from CUDAToolkit, is the one exception.
 set(links_of_libraries "")
 foreach(library IN LISTS libraries)
   install(EXPORT plait-${library} NAMESPACE plait:: FILE ${library}.cmake

@@ -17,7 +17,12 @@ function(plait_add_test_program name)
   target_compile_options(${name}-tests PRIVATE -O0)
 endfunction()
 
+add_subdirectory(support/cuda)
+
 file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)
+if(NOT TARGET plait-emulator)
+  list(FILTER folders EXCLUDE REGEX /emulator/CMakeLists.txt$)
+endif()
 foreach(folder IN LISTS folders)
   cmake_path(GET folder PARENT_PATH folder)
   add_subdirectory(${folder})

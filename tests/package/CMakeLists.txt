@@ -6,6 +6,12 @@ add_test(NAME package.install
                  -DCONFIG=$<CONFIG> -DPREFIX=${prefix} -P ${CMAKE_CURRENT_SOURCE_DIR}/install.cmake)
 set_tests_properties(package.install PROPERTIES FIXTURES_SETUP installed)
 
+if(PLAIT_CUDA)
+  cmake_path(GET CUDAToolkit_BIN_DIR PARENT_PATH toolkit)
+  cmake_path(GET CUDNN_INCLUDE_DIR PARENT_PATH cudnn)
+  set(nvidia_roots -DCUDAToolkit_ROOT=${toolkit} -DCUDNN_ROOT=${cudnn})
+endif()
+
 # Builds the project in `folder`, and runs the program that has the folder's name.
 function(add_project_test folder)
   cmake_path(GET folder FILENAME name)
@@ -17,6 +23,7 @@ function(add_project_test folder)
             --build-options -DCMAKE_PREFIX_PATH=${prefix}
                             -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER}
                             -DCMAKE_CXX_FLAGS=${CMAKE_CXX_FLAGS}
+                            ${nvidia_roots}
             --test-command ${name})
   set_tests_properties(package.${name} PROPERTIES FIXTURES_REQUIRED installed)
 

@@ -1,0 +1,53 @@
+# Enables CUDA, finds NVIDIA's libraries, and says how nvcc compiles.
+
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  # A100 and H100, and PTX for whatever is newer.
+  set(CMAKE_CUDA_ARCHITECTURES 80-real 90 CACHE STRING "CUDA architectures")
+endif()
+if(NOT DEFINED CMAKE_CUDA_HOST_COMPILER AND NOT DEFINED ENV{CUDAHOSTCXX})
+  set(CMAKE_CUDA_HOST_COMPILER ${CMAKE_CXX_COMPILER})
+endif()
+if(NOT DEFINED CMAKE_CUDA_COMPILER_LAUNCHER)
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
+endif()
+# A program that also uses CUDA itself must share one runtime with Plait.
+set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
+# The sanitizers, which build as Debug, do not reach nvcc's objects: those can be Release's.
+set(CMAKE_CUDA_FLAGS_DEBUG "-O2 -DNDEBUG" CACHE STRING "nvcc's flags in Debug builds")
+set(CMAKE_CUDA_FLAGS_RELEASE "-O2 -DNDEBUG" CACHE STRING "nvcc's flags in Release builds")
+
+enable_language(CUDA)
+
+# CMake learned of nvcc's C++20 in 3.25.2.
+if(NOT CMAKE_CUDA20_STANDARD_COMPILE_OPTION)
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+endif()
+
+find_package(CUDAToolkit 12 REQUIRED)
+find_package(CUDNN 9 REQUIRED)
+set(PLAIT_NVIDIA_LIBRARIES CUDA::cudart CUDA::cublasLt CUDNN::CUDNN)
+
+# NVIDIA's libraries are seldom where the loader looks by itself.
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+
+# Settings for a target with .cu sources. They are the same with and without PLAIT_WERROR and
+# PLAIT_TESTS, so that a compiler cache serves every build folder with one run of nvcc.
+function(plait_configure_cuda_target target)
+  plait_configure_target(${target})
+  target_link_libraries(${target} PRIVATE ${PLAIT_NVIDIA_LIBRARIES})
+  set(launcher sh ${PROJECT_SOURCE_DIR}/cmake/run_nvcc.sh)
+  if(PLAIT_WERROR)
+    list(APPEND launcher --werror)
+  endif()
+  list(APPEND launcher ${CMAKE_CUDA_COMPILER_LAUNCHER})
+  set_target_properties(${target} PROPERTIES CUDA_STANDARD 20 CUDA_EXTENSIONS OFF
+                                             CUDA_COMPILER_LAUNCHER "${launcher}")
+  # The tests read ptxas' report, and the PTX in the objects, which is therefore not compressed.
+  target_compile_options(
+    ${target}
+    PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-Xptxas=-v;--no-compress>"
+            "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers>")
+  # fmt 9 takes nvcc for a compiler without constexpr.
+  target_compile_definitions(${target} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:FMT_USE_CONSTEXPR=1>)
+endfunction()
