@@ -2,7 +2,7 @@
 
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   # A100 and H100, and PTX for whatever is newer.
-  set(CMAKE_CUDA_ARCHITECTURES 80-real 90 CACHE STRING "CUDA architectures")
+  set(CMAKE_CUDA_ARCHITECTURES 80 90-real CACHE STRING "CUDA architectures")
 endif()
 if(NOT DEFINED CMAKE_CUDA_HOST_COMPILER AND NOT DEFINED ENV{CUDAHOSTCXX})
   set(CMAKE_CUDA_HOST_COMPILER ${CMAKE_CXX_COMPILER})
@@ -26,6 +26,20 @@ endif()
 
 find_package(CUDAToolkit 12 REQUIRED)
 find_package(CUDNN 9 REQUIRED)
+
+# A toolkit installed in pieces may lack cuBLAS. cuDNN's wheel depends on a wheel that has it.
+if(NOT TARGET CUDA::cublasLt)
+  set(wheels ${CUDNN_INCLUDE_DIR}/../../cu${CUDAToolkit_VERSION_MAJOR}
+             ${CUDNN_INCLUDE_DIR}/../../cublas)
+  find_path(CUBLASLT_INCLUDE_DIR cublasLt.h HINTS ${wheels} PATH_SUFFIXES include REQUIRED)
+  find_library(CUBLASLT_LIBRARY libcublasLt.so.${CUDAToolkit_VERSION_MAJOR} HINTS ${wheels}
+               PATH_SUFFIXES lib REQUIRED)
+  add_library(CUDA::cublasLt SHARED IMPORTED)
+  set_target_properties(
+    CUDA::cublasLt PROPERTIES IMPORTED_LOCATION ${CUBLASLT_LIBRARY}
+                              INTERFACE_INCLUDE_DIRECTORIES ${CUBLASLT_INCLUDE_DIR})
+endif()
+
 set(PLAIT_NVIDIA_LIBRARIES CUDA::cudart CUDA::cublasLt CUDNN::CUDNN)
 
 # NVIDIA's libraries are seldom where the loader looks by itself.
@@ -43,6 +57,12 @@ function(plait_configure_cuda_target target)
   list(APPEND launcher ${CMAKE_CUDA_COMPILER_LAUNCHER})
   set_target_properties(${target} PROPERTIES CUDA_STANDARD 20 CUDA_EXTENSIONS OFF
                                              CUDA_COMPILER_LAUNCHER "${launcher}")
+  # No kernel needs more than compute_80, so one pass of the compiler serves both default targets.
+  if(CMAKE_CUDA_ARCHITECTURES STREQUAL "80;90-real")
+    set_target_properties(${target} PROPERTIES CUDA_ARCHITECTURES 80)
+    target_compile_options(
+      ${target} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--generate-code=arch=compute_80,code=sm_90>")
+  endif()
   # The tests read ptxas' report, and the PTX in the objects, which is therefore not compressed.
   target_compile_options(
     ${target}

@@ -16,7 +16,8 @@ for argument; do
   previous=$argument
 done
 
-LC_ALL=C "$@" 2>"${object:?}.log"
+# Otherwise ccache compares preprocessed text, in which nvcc leaves out what only the host compiles.
+CCACHE_DEPEND=1 LC_ALL=C "$@" 2>"${object:?}.log"
 status=$?
 grep -v -e '^ptxas info' -e '^ *[0-9]* bytes stack frame' "$object.log" >&2
 

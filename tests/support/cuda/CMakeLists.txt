@@ -44,13 +44,15 @@ function(_plait_add_device_code objects like)
     ${objects} BEFORE PRIVATE ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/libraries/include
                               ${PROJECT_SOURCE_DIR}/tests)
   target_compile_options(${objects} PRIVATE "SHELL:-include support/cuda/prelude.h" -O1
-                                            -fno-strict-aliasing -Wno-unknown-pragmas)
+                                            -fno-math-errno -fno-strict-aliasing -Wno-unknown-pragmas)
   if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=address")
     target_compile_options(${objects} PRIVATE -fsanitize=alignment
                                               -fno-sanitize-address-use-after-scope)
   else()
     # This only instruments. The emulator defines the hooks, and so sees every access to memory.
-    target_compile_options(${objects} PRIVATE -fsanitize=thread)
+    target_compile_options(${objects} PRIVATE -fsanitize=thread,alignment
+                                              --param=tsan-instrument-func-entry-exit=0
+                                              --param=tsan-distinguish-volatile=1)
   endif()
 endfunction()
 
