@@ -50,7 +50,11 @@ inline NamedArrays labelled_samples(int64_t count) {
 struct Session {
   Session(ComputationGraph const &model, TrainConfig const &config, NamedArrays const &data,
           int threads = 1)
-      : variables(Device::cpu(threads)), trainer(model, config, array_dataset(data), variables) {}
+      : Session(Device::cpu(threads), model, config, array_dataset(data)) {}
+
+  Session(Device const &device, ComputationGraph const &model, TrainConfig const &config,
+          std::shared_ptr<Dataset const> const &data)
+      : variables(device), trainer(model, config, data, variables) {}
 
   /// Returns the losses.
   Values train(int steps) {

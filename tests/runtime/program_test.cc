@@ -89,6 +89,25 @@ TEST_CASE("views cost no step, unless the order differs or a variable is viewed"
   CHECK(!lists(b.build(), channels_last));
 }
 
+TEST_CASE("updates that wait for all gradients take one step for each optimizer's weights") {
+  CompileOptions options{.mode = Mode::training,
+                         .differentiated = {"fc2"},
+                         .optimizers = {{"fc1.weight", AdamAttrs{}},
+                                        {"fc1.bias", SgdAttrs{}},
+                                        {"fc2.weight", AdamAttrs{}},
+                                        {"fc2.bias", SgdAttrs{0.5}}}};
+  CHECK(to_string(compile(classifier(), Device::cpu(1), options)).find("more") ==
+        std::string::npos);
+  options.clip_norm = 1;
+  Program const program = compile(classifier(), Device::cpu(1), options);
+  for (char const *const step :
+       {"update fc1.weight and 1 more: adam", "update fc1.bias: sgd", "update fc2.bias: sgd"}) {
+    CHECK(to_string(program).find(step) != std::string::npos);
+  }
+  CHECK(program.updated_weights() ==
+        std::vector<std::string>{"fc1.weight", "fc1.bias", "fc2.weight", "fc2.bias"});
+}
+
 TEST_CASE("blocks that live at the same time never overlap in the arena") {
   for (unsigned seed = 0; seed < 200; ++seed) {
     CAPTURE(seed);

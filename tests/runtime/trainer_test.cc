@@ -238,22 +238,28 @@ TEST_CASE("a trainer names what does not fit") {
 }
 
 TEST_CASE("a step that fails names its cause and changes no weight") {
-  NamedArrays data = labelled_samples(16);
+  NamedArrays const whole = labelled_samples(16);
   std::string message;
+  std::function<NamedArrays(size_t)> spoil;
   SUBCASE("a NaN") {
-    Values input = values_of(data.at("input"));
-    input.back() = NAN;
-    data["input"] = floats({16, 6}, input);
+    spoil = [&](size_t sample) {
+      Values input = values_of(whole.at("input"));
+      input[6 * sample] = NAN;
+      return NamedArrays{{"input", floats({16, 6}, input)}, {"target", whole.at("target")}};
+    };
     message = "not finite at step 2: linear 'fc1' is the first to produce NaN; its input holds NaN";
   }
   SUBCASE("a class that does not exist") {
-    Values target(16, 1);
-    target.back() = 3;
-    data["target"] = ids({16}, target);
+    spoil = [&](size_t sample) {
+      Values target(16, 1);
+      target[sample] = 3;
+      return NamedArrays{{"input", whole.at("input")}, {"target", ids({16}, target)}};
+    };
     message = "step 2: cross_entropy 'loss': index 3";
   }
-  for (int64_t const parts : {1, 2}) {
-    Session session{classifier(), {.micro_batches = parts, .shuffle = false}, data};
+  // In a whole batch, and in the first, middle and last of its micro-batches.
+  for (auto const &[parts, sample] : {std::pair{1, 15}, {3, 8}, {3, 11}, {3, 15}}) {
+    Session session{classifier(), {.micro_batches = parts, .shuffle = false}, spoil(sample)};
     session.train(1);
     Snapshot const before = snapshot(session.variables);
     check_error([&] { session.train(1); }, message);

@@ -1,5 +1,7 @@
 #include "plait/runtime/executor.h"
 
+#include "execute/device_values.h"
+#include "execute/transfers.h"
 #include "execute/value_views.h"
 #include "names.h"
 #include "plait/kernels/update.h"
@@ -41,25 +43,32 @@ public:
   Impl(Program compiled, Variables &variables)
       : program(std::move(compiled)),
         views(program, variables),
+        values(variables),
         list_(program.impl().list),
         device_(program.impl().device),
         variables_(variables),
         calls_(list_.calls.size()),
-        values_(variables.allocator(), {{sizeof(StepValues)}, DType::uint8}),
-        updates_(!program.updated_weights().empty()) {}
+        updates_(!program.updated_weights().empty()),
+        wait_on_exit_(variables.device()) {}
 
-  void run(StepValues const &values, MicroBatch part) {
+  void copy_in(ConstTensorView const &value, TensorView const &input) const {
+    if (value.device == input.device) {
+      copy_tensor(device_, stream(), value, input);
+    } else {
+      transfer(variables_.device(), variables_.allocator(), value, input);
+    }
+  }
+
+  void queue_steps(MicroBatch part) {
     has_run_ = false;
     if (views.settle()) {
       bind();
     }
-    copy_tensor(device_, device_.stream(), {&values, values_.shape()}, values_.view());
     std::array const is_due{seen_version_ != variables_.version(), part.is_first, true,
                             part.is_last};
     for (Program::Impl::PlacedStep const &placed : program.impl().steps) {
       if (is_due[static_cast<size_t>(placed.phase)]) {
-        CallContext const context{device_.stream(), views.workspace(placed),
-                                  static_cast<StepValues *>(values_.view().data)};
+        CallContext const context{stream(), views.workspace(placed), values.get()};
         std::visit([&](auto const &step) { execute(context, step); }, placed.step);
         if (observer) {
           notify(placed.step);
@@ -75,10 +84,7 @@ public:
 
   StepValues wait() {
     require(has_run_, "the program has not run");
-    StepValues values;
-    copy_tensor(device_, device_.stream(), values_.view(), {&values, values_.shape()});
-    device_.synchronize(device_.stream());
-    return values;
+    return values.receive();
   }
 
   void check() {
@@ -103,9 +109,13 @@ public:
 
   Program program;
   ValueViews views;
+  DeviceValues values;
   std::function<void(StepEvent const &)> observer;
 
 private:
+  /// The program's device may be another handle on the same GPU, with a main stream of its own.
+  Stream stream() const { return variables_.device().stream(); }
+
   TensorView view_of(ValueId id) const { return views[id]; }
   TensorView view_of(GradientTarget target) const { return views[target.value]; }
   template <class T>
@@ -162,18 +172,22 @@ private:
     clip_kernel(device_, context, clipped_, step.max_norm);
   }
 
-  void execute(CallContext const &context, UpdateStep const &step) const {
-    UpdateTensors tensors{views[step.weight], views[step.gradient]};
-    std::ranges::transform(step.state, tensors.state.begin(),
-                           [&](ValueId id) { return views[id]; });
-    if (step.copy) {
-      tensors.copy = views[*step.copy];
+  void execute(CallContext const &context, UpdateStep const &step) {
+    updated_.clear();
+    for (WeightUpdate const &update : step.weights) {
+      UpdateTensors &tensors =
+          updated_.emplace_back(UpdateTensors{views[update.weight], views[update.gradient]});
+      std::ranges::transform(update.state, tensors.state.begin(),
+                             [&](ValueId id) { return views[id]; });
+      if (update.copy) {
+        tensors.copy = views[*update.copy];
+      }
     }
-    update_kernel(device_, context, step.optimizer, {&tensors, 1});
+    update_kernel(device_, context, step.optimizer, updated_);
   }
 
   void notify(Step const &step) const {
-    device_.synchronize(device_.stream());
+    device_.synchronize(stream());
     StepLabel const label = label_of(list_, step);
     if (auto const *const forward = std::get_if<ForwardStep>(&step)) {
       ForwardTensors const tensors = calls_[forward->call].forward();
@@ -188,10 +202,11 @@ private:
   Variables &variables_;
   std::vector<BoundCall> calls_;
   std::vector<ConstTensorView> clipped_;
-  Tensor values_;
+  std::vector<UpdateTensors> updated_;
   bool updates_;
   std::optional<uint64_t> seen_version_;
   bool has_run_ = false;
+  WaitOnExit wait_on_exit_;
 };
 
 Executor::Executor(Program program, Variables &variables)
@@ -217,8 +232,7 @@ void Executor::set_input(std::string_view name, ConstTensorView const &value) {
               (is_index(value.dtype()) && is_index(dtype)),
           "input '{}' must be {}, got {}", name, dtype, value.dtype());
   in_context(name, [&] { check_fits_dtype(value, dtype); });
-  copy_tensor(compiled.device, compiled.device.stream(), value,
-              impl_->views.size_input(port, value.dims()));
+  impl_->copy_in(value, impl_->views.size_input(port, value.dims()));
 }
 
 Dims Executor::output_dims(std::string_view name) {
@@ -227,7 +241,16 @@ Dims Executor::output_dims(std::string_view name) {
 }
 
 void Executor::run(StepValues const &values, MicroBatch part) {
-  impl_->run(values, part);
+  set_values(values, part);
+  queue_steps(part);
+}
+
+void Executor::set_values(StepValues const &values, MicroBatch part) {
+  impl_->values.send(values, !part.is_first);
+}
+
+void Executor::queue_steps(MicroBatch part) {
+  impl_->queue_steps(part);
 }
 
 StepValues Executor::wait() {
@@ -243,8 +266,7 @@ ConstTensorView Executor::output(std::string_view name) {
   return impl_->output(name);
 }
 
-ConstTensorView Executor::unchecked_output(std::string_view name) {
-  wait();
+ConstTensorView Executor::queued_output(std::string_view name) const {
   return impl_->output(name);
 }
 

@@ -57,9 +57,9 @@ NamedArrays run_graph(ComputationGraph const &graph, Variables &variables,
   NamedArrays results;
   for (Operand const &output : executor.program().outputs()) {
     std::optional<TensorId> const declared = graph.find(output.name);
-    results[output.name] =
-        copy_to_array(device, executor.output(output.name),
-                      declared ? graph[*declared].shape.dtype : output.shape.dtype);
+    results[output.name] = copy_to_array(
+        device, executor.output(output.name),
+        declared ? graph[*declared].shape.dtype : output.shape.dtype, variables.allocator());
   }
   return results;
 }

@@ -17,7 +17,8 @@ Buffer allocate_arena(Program const &program, Variables const &variables) {
                        "but {} has {}",
                        format_bytes(program.variable_bytes()), format_bytes(program.arena_bytes()),
                        to_string(device.id()), format_bytes(device.memory_bytes()));
-  return variables.allocator().allocate(static_cast<size_t>(program.arena_bytes()));
+  return variables.allocator().allocate(static_cast<size_t>(program.arena_bytes()),
+                                        device.stream());
 }
 
 std::string describe_dims(std::vector<InputDim> const &dims) {

@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include "execute/transfers.h"
 #include "names.h"
 #include "plait/io/safetensors.h"
 #include "plait/kernels/initialize.h"
@@ -28,10 +29,15 @@ Variables::Variables(Device device, uint64_t seed, std::optional<Allocator> cons
 }
 
 TensorView Variables::allocate(std::string const &name, TensorShape const &shape) {
-  Tensor &tensor = tensors_.try_emplace(name, allocator_, shape).first->second;
-  require(tensor.shape() == shape, "variable '{}' is {}, but {} is needed", name, tensor.shape(),
-          shape);
-  return tensor.view();
+  auto found = tensors_.find(name);
+  if (found == tensors_.end()) {
+    Buffer memory = allocate_for(shape, allocator_, device_);
+    TensorView const view{memory.data(), shape, {}, device_.id()};
+    found = tensors_.emplace(name, Variable{std::move(memory), view}).first;
+  }
+  TensorView const &view = found->second.view;
+  require(view.shape == shape, "variable '{}' is {}, but {} is needed", name, view.shape, shape);
+  return view;
 }
 
 TensorView Variables::declare(VariableOperand const &variable) {
@@ -48,8 +54,7 @@ TensorView Variables::declare(VariableOperand const &variable) {
 
 void Variables::assign(std::string const &name, TensorShape const &shape, Array const &array) {
   check_fits(name, shape, array.shape);
-  copy_tensor(device_, device_.stream(), view_of(array), allocate(name, shape));
-  device_.synchronize(device_.stream());
+  transfer(device_, allocator_, view_of(array), allocate(name, shape));
   mark_changed();
 }
 
@@ -65,24 +70,24 @@ std::vector<std::string> Variables::names() const {
 int64_t Variables::total_bytes() const {
   int64_t bytes = 0;
   for (auto const &entry : tensors_) {
-    bytes += byte_count(entry.second.shape());
+    bytes += byte_count(entry.second.view.shape);
   }
   return bytes;
 }
 
 ConstTensorView Variables::read(std::string_view name) const {
-  return value_named("variable", name, tensors_).view();
+  return value_named("variable", name, tensors_).view;
 }
 
 TensorView Variables::write(std::string_view name) {
   mark_changed();
-  return value_named("variable", name, tensors_).view();
+  return value_named("variable", name, tensors_).view;
 }
 
 Array Variables::to_array(std::string_view name) const {
   ConstTensorView const view = read(name);
   if (view.device.kind != DeviceKind::cpu) {
-    return copy_to_array(device_, view, view.dtype());
+    return copy_to_array(device_, view, view.dtype(), allocator_);
   }
   return {view.shape,
           {static_cast<std::byte const *>(view.data), static_cast<size_t>(byte_count(view.shape))}};
@@ -137,12 +142,12 @@ void save_weights(Variables &variables, ComputationGraph const &graph,
   write_safetensors(path, file);
 }
 
-Array copy_to_array(Device const &device, ConstTensorView const &tensor, DType dtype) {
+Array copy_to_array(Device const &device, ConstTensorView const &tensor, DType dtype,
+                    std::optional<Allocator> const &allocator) {
   TensorShape const shape{tensor.dims(), dtype};
   auto const buffer =
       std::make_shared<Buffer>(Allocator::host().allocate(static_cast<size_t>(byte_count(shape))));
-  copy_tensor(device, device.stream(), tensor, {buffer->data(), shape});
-  device.synchronize(device.stream());
+  transfer(device, allocator.value_or(device.allocator()), tensor, {buffer->data(), shape});
   return {shape, buffer->bytes(), buffer};
 }
 

@@ -1,3 +1,4 @@
+#include "plait/kernels/update.h"
 #include "plait/op-attrs/format.h"
 #include "plait/op-attrs/overloaded.h"
 #include "program/arena.h"
@@ -96,12 +97,17 @@ size_t for_touched(Program::Impl const &program, Step const &step, Touch const &
     workspace = needs.backward_workspace;
   };
   auto const update = [&](UpdateStep const &s) {
-    touch_all(std::array{s.weight, s.gradient, s.copy.value_or(s.weight)}, s.state);
+    for (WeightUpdate const &one : s.weights) {
+      touch_all(std::array{one.weight, one.gradient, one.copy.value_or(one.weight)}, one.state);
+    }
   };
-  std::visit(Overloaded{forward, backward, update, [&](ZeroStep const &s) { touch(s.value); },
+  auto const clip = [&](ClipStep const &s) {
+    touch_all(s.gradients);
+    workspace = clip_workspace(program.device);
+  };
+  std::visit(Overloaded{forward, backward, update, clip, [&](ZeroStep const &s) { touch(s.value); },
                         [&](CopyStep const &s) { touch_all(std::array{s.from, s.to.value}); },
-                        [&](CheckFiniteStep const &s) { touch(s.value); },
-                        [&](ClipStep const &s) { touch_all(s.gradients); }},
+                        [&](CheckFiniteStep const &s) { touch(s.value); }},
              step);
   return workspace;
 }
@@ -152,7 +158,8 @@ void plan_memory(Program::Impl &program) {
 
 Program compile(ComputationGraph const &graph, Device const &device,
                 CompileOptions const &options) {
-  auto program = std::make_shared<Program::Impl>(Program::Impl{device, lower(graph, options)});
+  auto program = std::make_shared<Program::Impl>(
+      Program::Impl{device, lower(graph, options, device.id().kind)});
   for (Phase const phase : {Phase::refresh, Phase::begin, Phase::pass, Phase::end}) {
     for (Step &step : std::exchange(program->list[phase], {})) {
       program->steps.push_back({std::move(step), phase});

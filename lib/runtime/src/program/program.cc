@@ -51,12 +51,15 @@ std::vector<VariableOperand> Program::variables() const {
 }
 
 std::vector<std::string> Program::updated_weights() const {
-  std::vector<std::string> names;
+  std::vector<ValueId> weights;
   for (Impl::PlacedStep const &placed : impl_->steps) {
     if (auto const *const update = std::get_if<UpdateStep>(&placed.step)) {
-      names.push_back(impl_->list[update->weight].name);
+      std::ranges::transform(update->weights, std::back_inserter(weights), &WeightUpdate::weight);
     }
   }
+  std::ranges::sort(weights);
+  std::vector<std::string> names(weights.size());
+  std::ranges::transform(weights, names.begin(), [&](ValueId id) { return impl_->list[id].name; });
   return names;
 }
 

@@ -75,7 +75,7 @@ StepList make_calls(ComputationGraph const &graph) {
   return steps;
 }
 
-StepList lower(ComputationGraph const &graph, CompileOptions const &options) {
+StepList lower(ComputationGraph const &graph, CompileOptions const &options, DeviceKind device) {
   StepList steps = make_calls(graph);
   if (options.rewrites) {
     fold_activations(steps);
@@ -88,7 +88,7 @@ StepList lower(ComputationGraph const &graph, CompileOptions const &options) {
     }
   }
   WeightGradients const gradients = add_backward(steps, graph, options);
-  add_updates(steps, options, gradients, add_narrow_copies(steps));
+  add_updates(steps, options, gradients, add_narrow_copies(steps), device);
   return steps;
 }
 

@@ -5,7 +5,7 @@
 namespace plait {
 
 /// Takes a graph through the stages below, in their order.
-StepList lower(ComputationGraph const &graph, CompileOptions const &options);
+StepList lower(ComputationGraph const &graph, CompileOptions const &options, DeviceKind device);
 
 /// The values and calls that the graph's outputs need, without steps.
 StepList make_calls(ComputationGraph const &graph);
@@ -26,6 +26,6 @@ using NarrowCopies = std::map<ValueId, ValueId>;
 NarrowCopies add_narrow_copies(StepList &steps);
 
 void add_updates(StepList &steps, CompileOptions const &options, WeightGradients const &gradients,
-                 NarrowCopies const &copies);
+                 NarrowCopies const &copies, DeviceKind device);
 
 } // namespace plait

@@ -57,7 +57,7 @@ StepLabel label_of(StepList const &steps, Step const &step) {
           [&](CopyStep const &s) { return StepLabel{"copy", steps[s.from].name}; },
           [&](CheckFiniteStep const &s) { return StepLabel{"check", steps[s.value].name}; },
           [&](ClipStep const &) { return StepLabel{"clip", "gradients"}; },
-          [&](UpdateStep const &s) { return StepLabel{"update", steps[s.weight].name}; }},
+          [&](UpdateStep const &s) { return StepLabel{"update", s.subject}; }},
       step);
 }
 

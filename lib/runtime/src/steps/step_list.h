@@ -74,12 +74,17 @@ struct ClipStep {
   double max_norm;
 };
 
-struct UpdateStep {
-  OptimizerAttrs optimizer;
+struct WeightUpdate {
   ValueId weight;
   ValueId gradient;
   std::vector<ValueId> state;
   std::optional<ValueId> copy;
+};
+
+struct UpdateStep {
+  OptimizerAttrs optimizer;
+  std::vector<WeightUpdate> weights;
+  std::string subject; ///< "fc1.weight", "fc1.weight and 3 more"
 };
 
 using Step = std::variant<ForwardStep, BackwardStep, ZeroStep, CopyStep, CheckFiniteStep, ClipStep,

@@ -7,7 +7,7 @@ namespace {
 UpdateStep make_update(StepList &steps, OptimizerAttrs const &optimizer, ValueId weight,
                        ValueId gradient, NarrowCopies const &copies) {
   check_optimizer(optimizer);
-  UpdateStep update{optimizer, weight, gradient};
+  WeightUpdate update{weight, gradient};
   for (std::string_view const state : state_names(optimizer)) {
     update.state.push_back(steps.add({.name = fmt::format("{}/{}", steps[weight].name, state),
                                       .shape = {steps[weight].shape.dims, DType::float32},
@@ -16,7 +16,26 @@ UpdateStep make_update(StepList &steps, OptimizerAttrs const &optimizer, ValueId
   if (auto const copy = copies.find(weight); copy != copies.end()) {
     update.copy = copy->second;
   }
-  return update;
+  return {optimizer, {std::move(update)}, steps[weight].name};
+}
+
+/// One step for all the weights that share their optimizer's settings.
+std::vector<UpdateStep> joined(std::vector<UpdateStep> const &updates) {
+  std::vector<UpdateStep> groups;
+  for (UpdateStep const &update : updates) {
+    auto const group = std::ranges::find(groups, update.optimizer, &UpdateStep::optimizer);
+    if (group == groups.end()) {
+      groups.push_back(update);
+    } else {
+      group->weights.push_back(update.weights.front());
+    }
+  }
+  for (UpdateStep &group : groups) {
+    if (group.weights.size() > 1) {
+      group.subject += fmt::format(" and {} more", group.weights.size() - 1);
+    }
+  }
+  return groups;
 }
 
 /// For each gradient, the last step of the pass that writes it.
@@ -51,7 +70,7 @@ void interleave(StepList &steps, std::vector<UpdateStep> const &updates) {
   }
   std::vector<std::vector<Step>> after(pass.size());
   for (UpdateStep const &update : updates) {
-    after[std::max(last.at(update.gradient), first_allowed)].emplace_back(update);
+    after[std::max(last.at(update.weights.front().gradient), first_allowed)].emplace_back(update);
   }
   for (size_t i = 0; i < pass.size(); ++i) {
     steps[Phase::pass].push_back(pass[i]);
@@ -88,7 +107,7 @@ NarrowCopies add_narrow_copies(StepList &steps) {
 }
 
 void add_updates(StepList &steps, CompileOptions const &options, WeightGradients const &gradients,
-                 NarrowCopies const &copies) {
+                 NarrowCopies const &copies, DeviceKind device) {
   std::vector<UpdateStep> updates;
   std::vector<ValueId> all_gradients;
   for (auto const &[weight, gradient] : gradients) {
@@ -96,7 +115,9 @@ void add_updates(StepList &steps, CompileOptions const &options, WeightGradients
         make_update(steps, options.optimizers.at(steps[weight].name), weight, gradient, copies));
     all_gradients.push_back(gradient);
   }
-  if (!options.accumulates && !options.clip_norm) {
+  bool const waits_for_all = options.accumulates || options.clip_norm;
+  // A GPU gains more from one launch than from its cache.
+  if (!waits_for_all && device == DeviceKind::cpu) {
     interleave(steps, updates);
     return;
   }
@@ -104,7 +125,8 @@ void add_updates(StepList &steps, CompileOptions const &options, WeightGradients
     require(*options.clip_norm > 0, "clip_norm must be above 0, got {}", *options.clip_norm);
     steps[Phase::end].emplace_back(ClipStep{all_gradients, *options.clip_norm});
   }
-  std::ranges::move(updates, std::back_inserter(steps[Phase::end]));
+  std::ranges::move(joined(updates),
+                    std::back_inserter(steps[waits_for_all ? Phase::end : Phase::pass]));
 }
 
 } // namespace plait

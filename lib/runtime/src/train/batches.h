@@ -4,15 +4,18 @@
 #include <mutex>
 #include <thread>
 
+#include "execute/transfers.h"
+#include "plait/kernels/stream.h"
 #include "plait/runtime/executor.h"
 #include "train/objective.h"
 
 namespace plait {
 
-/// Some samples on the host, in the graph's formats.
+/// Some samples in the graph's formats: in pinned memory on the host, and again on the device,
+/// unless that is the host.
 class Batch {
 public:
-  Batch(std::span<Feed const> feeds, int64_t capacity);
+  Batch(std::span<Feed const> feeds, int64_t capacity, Variables const &variables);
 
   int64_t size() const { return std::ssize(samples_); }
 
@@ -26,7 +29,13 @@ public:
     gather(data);
   }
 
-  ConstTensorView view(size_t feed, int64_t first, int64_t count) const;
+  /// Queues the copy to the device on `stream`.
+  void upload(Stream stream);
+
+  /// What is queued on `stream` from now on starts after that copy.
+  void hold_back(Stream stream) const { uploaded_.hold_back(stream); }
+
+  ConstTensorView on_device(size_t feed, int64_t first, int64_t count) const;
 
   void set_inputs(Executor &executor, int64_t first, int64_t count) const;
 
@@ -38,33 +47,43 @@ public:
 
 private:
   void gather(Dataset const &data);
+  TensorView on_host(size_t feed) const;
 
+  Device device_;
   std::vector<Feed> feeds_;
-  std::vector<Buffer> buffers_;
+  std::vector<Buffer> host_buffers_;
+  std::vector<Buffer> device_buffers_; // None if the device is the host.
   std::vector<int64_t> samples_;
+  Event uploaded_;
 };
 
-/// The batch of each training step. A step alone decides its samples, so a run can resume anywhere.
-/// While one batch is in use, a thread reads the next.
+/// The batch of each step. A step alone decides its samples, so a run can resume anywhere. While
+/// one batch is in use, a thread reads the next and sends it to the device on a stream of its own.
 class BatchStream {
 public:
-  BatchStream(std::shared_ptr<Dataset const> data, std::span<Feed const> feeds, int64_t batch_size,
-              std::optional<uint64_t> shuffle_seed);
+  /// `data` must outlive it.
+  BatchStream(Dataset const &data, std::span<Feed const> feeds, int64_t batch_size,
+              std::optional<uint64_t> shuffle_seed, Variables const &variables);
 
-  int64_t steps_per_epoch() const { return (data_->size() + batch_size_ - 1) / batch_size_; }
+  int64_t steps_per_epoch() const { return (data_.size() + batch_size_ - 1) / batch_size_; }
 
-  /// Valid until the next call.
+  /// Ready for work on the device's main stream, and valid until the next call. The caller waits
+  /// for that stream before asking for the following step; for any other step, this waits.
   Batch const &at(int64_t step);
 
 private:
   void read(Batch &batch, int64_t step) const;
   void read_ahead(std::stop_token const &stop);
 
-  std::shared_ptr<Dataset const> data_;
+  Dataset const &data_;
+  Device const &device_;
   int64_t batch_size_;
   std::optional<uint64_t> shuffle_seed_;
+  OwnedStream copy_stream_;
   Batch current_;
   Batch next_;
+  WaitOnExit wait_for_copies_;
+  WaitOnExit wait_for_steps_;
 
   std::mutex mutex_;
   std::condition_variable_any changed_;
@@ -72,8 +91,5 @@ private:
   std::optional<int64_t> ready_;     // The step that `next_` holds.
   std::jthread reader_;
 };
-
-/// The sum of a floating tensor on the executor's device.
-double host_sum(Device const &device, ConstTensorView const &tensor);
 
 } // namespace plait

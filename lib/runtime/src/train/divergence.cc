@@ -15,13 +15,14 @@ constexpr auto names_of(Health) {
 }
 
 template <class Views>
-Health worst_of(Device const &device, Views const &views) {
+Health worst_of(Variables const &variables, Views const &views) {
   Health worst = Health::finite;
   for (auto const &view : views) {
     if (!is_floating(view.dtype())) {
       continue;
     }
-    Array const copy = copy_to_array(device, view, DType::float32);
+    Array const copy =
+        copy_to_array(variables.device(), view, DType::float32, variables.allocator());
     for (float const value : view_of(copy).elements<float>()) {
       if (!std::isfinite(value)) {
         worst = std::max(worst, std::isnan(value) ? Health::nan
@@ -64,19 +65,20 @@ std::optional<std::string> find_spoilt_variable(Program const &program,
   return std::nullopt;
 }
 
-std::string locate_divergence(Executor &executor, Device const &device, StepValues values) {
+std::string locate_divergence(Executor &executor, Variables const &variables, StepValues values) {
   std::string place = "it is in the model's inputs or weights";
   Health blamed = Health::finite;
   executor.observe([&](StepEvent const &event) {
     if (event.tensors == nullptr || blamed > Health::minus_infinity) {
       return;
     }
-    if (Health const output = worst_of(device, event.tensors->outputs); output > blamed) {
+    if (Health const output = worst_of(variables, event.tensors->outputs); output > blamed) {
       blamed = output;
       place = fmt::format("{} '{}' is the first to produce {}", event.op, event.subject, output);
-      if (Health const input = worst_of(device, event.tensors->inputs); input != Health::finite) {
+      if (Health const input = worst_of(variables, event.tensors->inputs);
+          input != Health::finite) {
         place += fmt::format("; its input holds {}", input);
-      } else if (Health const weight = worst_of(device, event.tensors->weights);
+      } else if (Health const weight = worst_of(variables, event.tensors->weights);
                  weight != Health::finite) {
         place += fmt::format("; its weights hold {}", weight);
       }

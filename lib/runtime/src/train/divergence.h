@@ -9,6 +9,6 @@ std::optional<std::string> find_spoilt_variable(Program const &program, Variable
 
 /// Runs the executor's current inputs again, with updates blocked, and says in words where the
 /// first NaN or infinity appears. It replaces the executor's observer.
-std::string locate_divergence(Executor &executor, Device const &device, StepValues values);
+std::string locate_divergence(Executor &executor, Variables const &variables, StepValues values);
 
 } // namespace plait

@@ -14,23 +14,28 @@ public:
   Sweep(ComputationGraph const &model, TrainConfig const &config, Dataset const &data,
         Variables &variables, std::vector<Loss> const &losses)
       : data_(data),
+        variables_(variables),
         batch_size_((batch_size_for(model, config) - 1) / config.micro_batches + 1),
         objective_(model, data, batch_size_),
         executor_(compile(attach(losses, config.precision), variables.device()), variables),
-        batch_(objective_.feeds, batch_size_) {}
+        batches_(data, objective_.feeds, batch_size_, std::nullopt, variables) {}
 
   Objective const &objective() const { return objective_; }
   ConstTensorView output(std::string_view name) { return executor_.output(name); }
 
+  Array to_array(ConstTensorView const &tensor, DType dtype) const {
+    return copy_to_array(variables_.device(), tensor, dtype, variables_.allocator());
+  }
+
   /// Calls `body(batch, its first sample)` after each run.
   template <class Body>
   void run(Body const &body) {
-    for (int64_t first = 0; first < data_.size(); first += batch_size_) {
-      batch_.read(data_, std::min(batch_size_, data_.size() - first),
-                  [&](int64_t i) { return first + i; });
-      batch_.set_inputs(executor_, 0, batch_.size());
+    for (int64_t step = 0; step < batches_.steps_per_epoch(); ++step) {
+      Batch const &batch = batches_.at(step);
+      batch.set_inputs(executor_, 0, batch.size());
       executor_.run();
-      body(batch_, first);
+      executor_.wait();
+      body(batch, step * batch_size_);
     }
   }
 
@@ -53,10 +58,11 @@ private:
   }
 
   Dataset const &data_;
+  Variables const &variables_;
   int64_t batch_size_;
   Objective objective_;
   Executor executor_;
-  Batch batch_;
+  BatchStream batches_;
 };
 
 } // namespace
@@ -66,7 +72,6 @@ public:
   Impl(ComputationGraph const &model, TrainConfig const &config,
        std::shared_ptr<Dataset const> data, Variables &variables)
       : data_(std::move(data)),
-        device_(variables.device()),
         sweep_(model, config, *data_, variables, losses_for(model, config, data_->fields())),
         scored_(sweep_.objective().terms.front()),
         metrics_(config.metrics.value_or(default_metrics(scored_.loss.kind))),
@@ -80,16 +85,17 @@ public:
     sweep_.run([&](Batch const &batch, int64_t) {
       batch.check_targets(terms);
       for (size_t i = 0; i < terms.size(); ++i) {
-        sums[i] += host_sum(device_, sweep_.output(terms[i].sum)) *
+        Array const sum = sweep_.to_array(sweep_.output(terms[i].sum), DType::float32);
+        sums[i] += view_of(sum).elements<float>().front() *
                    (terms[i].is_batch_mean ? static_cast<double>(batch.size()) : 1);
         units[i] += batch.units(terms[i]);
       }
       if (!metrics_.empty()) {
         Array const output =
-            copy_to_array(device_, sweep_.output(scored_.loss.output.value()), DType::float32);
-        ConstTensorView const given = batch.view(scored_.target.value(), 0, batch.size());
+            sweep_.to_array(sweep_.output(scored_.loss.output.value()), DType::float32);
+        ConstTensorView const given = batch.on_device(scored_.target.value(), 0, batch.size());
         Array const target =
-            copy_to_array(device_, given, is_index(given.dtype()) ? given.dtype() : DType::float32);
+            sweep_.to_array(given, is_index(given.dtype()) ? given.dtype() : DType::float32);
         metric_sums.add(view_of(output), view_of(target));
       }
     });
@@ -105,7 +111,6 @@ public:
 
 private:
   std::shared_ptr<Dataset const> data_;
-  Device device_;
   Sweep sweep_;
   LossTerm scored_;
   std::vector<Metric> metrics_;
@@ -137,7 +142,6 @@ bool has_targets(ComputationGraph const &model, TrainConfig const &config, Datas
 NamedArrays predict(ComputationGraph const &model, TrainConfig const &config, Dataset const &data,
                     Variables &variables) {
   check_config(config);
-  Device const &device = variables.device();
   Sweep sweep{model, config, data, variables, {}};
   NamedArrays results;
   std::map<std::string, std::byte *> ends;
@@ -160,11 +164,10 @@ NamedArrays predict(ComputationGraph const &model, TrainConfig const &config, Da
       }
       require(without_dim(part.dims, 0) == without_dim(results[name].shape.dims, 0),
               "the sizes of output '{}' depend on the size of the batch", name);
-      copy_tensor(device, device.stream(), output, {ends[name], part});
+      transfer(variables.device(), variables.allocator(), output, {ends[name], part});
       ends[name] += byte_count(part);
     }
   });
-  device.synchronize(device.stream());
   return results;
 }
 

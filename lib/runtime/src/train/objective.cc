@@ -128,6 +128,16 @@ TensorShape const &Objective::stored_target(Loss const &loss) const {
   return data_.fields()[index_named("field", loss.target, data_.fields())].sample;
 }
 
+std::string Objective::add_sum(TensorId tensor, bool may_be_narrow) {
+  std::string const name = builder.graph()[tensor].name;
+  if (may_be_narrow) {
+    tensor = builder.add(builder.unused_name(name + ".float32"), CastAttrs{}, {tensor});
+  }
+  std::string sum = builder.unused_name(name + ".sum");
+  builder.add(sum, ReduceAttrs{ReduceOp::sum}, {tensor});
+  return sum;
+}
+
 LossTerm const &Objective::add_loss(Loss loss) {
   loss.output = loss.output.value_or(model_outputs.front());
   return in_context(
@@ -152,6 +162,9 @@ LossTerm const &Objective::add_loss(Loss loss) {
           term.sum = builder.unused_name("loss");
           builder.add(term.sum, summed(loss), {output, target});
           term.units /= has_classes ? shape.dims[class_dim(loss, shape.dims)] : 1;
+        } else if (!term.is_batch_mean) {
+          // Mixed precision comes later, and may narrow the output.
+          term.sum = add_sum(output, true);
         }
         term.gradient = gradient_name(term.sum);
         term.loss = std::move(loss);

@@ -17,7 +17,7 @@ struct Feed {
 /// who knows how much the whole step holds.
 struct LossTerm {
   Loss loss;                    ///< With `output`, and for cross-entropy `dim`, filled in.
-  std::string sum;              ///< The output of the graph whose elements add up to it.
+  std::string sum;              ///< The scalar output of the graph that holds it.
   std::optional<size_t> target; ///< A feed.
   int64_t units = 1; ///< What one sample adds to the denominator, unless its ids are ignored.
   bool is_batch_mean = false; ///< The model has already averaged over its batch.
@@ -30,6 +30,10 @@ public:
   Objective(ComputationGraph const &model, Dataset const &data, int64_t batch_size);
 
   LossTerm const &add_loss(Loss loss);
+
+  /// Adds up a tensor's elements in float32, so that only a number has to reach the host. Returns
+  /// the name of that scalar.
+  std::string add_sum(TensorId tensor, bool may_be_narrow);
 
   GraphBuilder builder; ///< Has no outputs yet.
   std::vector<std::string> model_outputs;

@@ -3,6 +3,7 @@
 #include "plait/op-attrs/format.h"
 #include "train/batches.h"
 #include "train/divergence.h"
+#include "train/loss_sums.h"
 #include "train/training_setup.h"
 
 namespace plait {
@@ -17,14 +18,17 @@ constexpr int64_t steps_before_doubling = 2000;
 
 class Trainer::Impl {
 public:
-  Impl(ComputationGraph const &model, TrainConfig settings,
-       std::shared_ptr<Dataset const> const &data, Variables &held)
+  Impl(ComputationGraph const &model, TrainConfig settings, std::shared_ptr<Dataset const> samples,
+       Variables &held)
       : config(std::move(settings)),
+        data(std::move(samples)),
         variables(held),
         setup(set_up_training(model, config, *data, variables.device())),
         executor(setup.program, variables),
-        batches(data, setup.feeds, setup.batch_size,
-                config.shuffle ? std::optional{config.seed} : std::nullopt),
+        batches(*data, setup.feeds, setup.batch_size,
+                config.shuffle ? std::optional{config.seed} : std::nullopt, variables),
+        sums(variables, config.micro_batches,
+             std::ssize(setup.terms) + std::ssize(setup.penalties)),
         total_steps(
             config.steps.value_or(checked_product(config.epochs, batches.steps_per_epoch()))),
         state{.loss_scale = scales_loss() ? first_loss_scale : 1,
@@ -49,42 +53,55 @@ public:
                       .samples = batch.size(),
                       .lr_factor = lr_factor(config.schedule, state.step, total_steps)};
     batch.check_targets(setup.terms);
-    int64_t const parts = std::min(config.micro_batches, batch.size());
+    int64_t const parts = part_count(batch);
+    sums.clear();
     for (int64_t part = 0; part < parts; ++part) {
-      int64_t const first = batch.size() * part / parts;
-      int64_t const count = batch.size() * (part + 1) / parts - first;
-      batch.set_inputs(executor, first, count);
-      for_sums(batch, count,
-               [&](std::string const &sum, std::string const &gradient, double factor) {
-                 fill_tensor(variables.device(), variables.device().stream(),
-                             executor.input(gradient, executor.output_dims(sum)),
-                             factor * state.loss_scale);
+      Samples const samples = samples_of(batch, part);
+      set_inputs(batch, samples);
+      executor.run(values_for(report, samples), {part == 0, part + 1 == parts});
+      for_sums(batch, samples.count,
+               [&](std::string const &sum, std::string const &, double factor) {
+                 sums.add(executor.queued_output(sum), factor);
                });
-      run({.step = state.step,
-           .seed = config.seed,
-           .skipped_steps = state.skipped_steps,
-           .first_sample = first,
-           .lr_factor = static_cast<float>(report.lr_factor),
-           .gradient_scale = static_cast<float>(1 / state.loss_scale)},
-          {part == 0, part + 1 == parts}, report);
-      for_sums(batch, count, [&](std::string const &sum, std::string const &, double factor) {
-        report.loss += factor * host_sum(variables.device(), executor.unchecked_output(sum));
-      });
     }
+    sums.fetch();
+    StepValues const after = executor.wait(); // The step's only wait for the device.
+    report.loss = sums.total();
+    if (setup.measures_norm) {
+      report.gradient_norm = after.gradient_norm;
+    }
+    deal_with(after.fault, batch, report);
     advance(report.skipped);
     return report;
   }
 
   TrainConfig config;
+  std::shared_ptr<Dataset const> data;
   Variables &variables;
   TrainingSetup setup;
   Executor executor;
   BatchStream batches;
+  LossSums sums;
   int64_t total_steps;
   TrainState state;
   std::function<void(StepEvent const &)> observer;
 
 private:
+  /// Those of a micro-batch.
+  struct Samples {
+    int64_t first;
+    int64_t count;
+  };
+
+  int64_t part_count(Batch const &batch) const {
+    return std::min(config.micro_batches, batch.size());
+  }
+
+  Samples samples_of(Batch const &batch, int64_t part) const {
+    int64_t const first = batch.size() * part / part_count(batch);
+    return {first, batch.size() * (part + 1) / part_count(batch) - first};
+  }
+
   /// Calls `body(output, its gradient, factor)` for each sum in the loss, where `factor` is what it
   /// counts for in a micro-batch of `count` samples. Denominators cover the whole batch.
   template <class Body>
@@ -100,24 +117,40 @@ private:
     }
   }
 
-  void run(StepValues const &values, MicroBatch part, StepReport &report) {
-    executor.run(values, part);
-    StepValues const after = executor.wait();
-    if (setup.measures_norm) {
-      report.gradient_norm = after.gradient_norm;
-    }
-    if (after.fault.fault == Fault::non_finite_value) {
-      std::string const place = locate_divergence(executor, variables.device(), values);
+  void set_inputs(Batch const &batch, Samples samples) {
+    batch.set_inputs(executor, samples.first, samples.count);
+    for_sums(batch, samples.count,
+             [&](std::string const &, std::string const &gradient, double factor) {
+               fill_tensor(variables.device(), variables.device().stream(),
+                           executor.input(gradient, {}), factor * state.loss_scale);
+             });
+  }
+
+  StepValues values_for(StepReport const &report, Samples samples) const {
+    return {.step = state.step,
+            .seed = config.seed,
+            .skipped_steps = state.skipped_steps,
+            .first_sample = samples.first,
+            .lr_factor = static_cast<float>(report.lr_factor),
+            .gradient_scale = static_cast<float>(1 / state.loss_scale)};
+  }
+
+  /// Throws unless there is no fault, or a lower loss scale may mend it.
+  void deal_with(FaultRecord const &fault, Batch const &batch, StepReport &report) {
+    if (fault.fault == Fault::non_finite_value) {
+      Samples const samples = samples_of(batch, sums.first_diverged_part());
+      set_inputs(batch, samples);
+      std::string const place = locate_divergence(executor, variables, values_for(report, samples));
       executor.observe(observer);
       fail<Diverged>("the loss is not finite at step {}: {}", report.step, place);
     }
-    if (after.fault.fault == Fault::non_finite_gradient) {
+    if (fault.fault == Fault::non_finite_gradient) {
       if (!scales_loss() || state.loss_scale <= 1) {
         fail<Diverged>("the gradients are not finite at step {}, from '{}' back", report.step,
-                       setup.program.updated_weights().at(static_cast<size_t>(after.fault.value)));
+                       setup.program.updated_weights().at(static_cast<size_t>(fault.value)));
       }
       report.skipped = true;
-    } else if (after.fault.fault != Fault::none) {
+    } else if (fault.fault != Fault::none) {
       in_context(fmt::format("step {}", report.step), [&] { executor.check(); });
     }
   }

@@ -39,13 +39,16 @@ std::map<std::string, ParameterGroup> assign_groups(ComputationGraph const &mode
   return assigned;
 }
 
-void add_penalties(GraphBuilder &builder, std::string const &name, ParameterGroup const &group,
+void add_penalties(Objective &objective, std::string const &name, ParameterGroup const &group,
                    std::vector<Penalty> &penalties) {
+  GraphBuilder &builder = objective.builder;
   auto const add = [&](std::string_view kind, double strength, OpAttrs const &each,
                        std::vector<TensorId> const &inputs) {
     if (strength > 0) {
-      std::string const sum = builder.unused_name(fmt::format("{}.{}", name, kind));
-      builder.add(sum, each, inputs);
+      TensorId const terms =
+          builder.add(builder.unused_name(fmt::format("{}.{}", name, kind)), each, inputs);
+      std::string const sum =
+          objective.add_sum(terms, builder.shape(terms).dtype != DType::float32);
       penalties.push_back({sum, gradient_name(sum), strength});
     }
   };
@@ -87,7 +90,7 @@ TrainingSetup set_up_training(ComputationGraph const &model, TrainConfig const &
   for (auto const &[name, group] : assign_groups(model, config.groups)) {
     if (!group.frozen) {
       options.optimizers[name] = changed(config.optimizer, group.optimizer);
-      add_penalties(objective.builder, name, group, penalties);
+      add_penalties(objective, name, group, penalties);
     }
   }
   require(!options.optimizers.empty(), "the model has no weights to train");

@@ -8,7 +8,7 @@
 namespace plait {
 
 /// Where a run stands in its step, for a program that accumulates: the first clears the gradients
-/// and the last applies them.
+/// and the last applies them. A fault lasts until the next first one.
 struct MicroBatch {
   bool is_first = true;
   bool is_last = true;
@@ -24,7 +24,8 @@ struct StepEvent {
 };
 
 /// Runs a program in an arena of its own. While input sizes stay the same, a run allocates nothing.
-/// One thread at a time may use an executor; several executors may share a program.
+/// Its work goes on the main stream of the variables' device. One thread at a time may use an
+/// executor; several executors may share a program.
 class Executor {
 public:
   /// Makes and initializes the variables that are missing. Refuses, before taking any memory, a
@@ -37,17 +38,25 @@ public:
   Program const &program() const;
 
   /// Copies an input in; it keeps its value until it is set again. Floating dtypes convert to one
-  /// another, and so do integer ones.
+  /// another, and so do integer ones. For a value on the host it waits until the copy is done.
   void set_input(std::string_view name, ConstTensorView const &value);
 
-  /// Sets an input's sizes and returns its memory, for the caller to fill.
+  /// Sets an input's sizes and returns its memory on the device, for the caller to fill.
   TensorView input(std::string_view name, Dims const &dims);
 
   /// The sizes that an output will have, given those of the graph's inputs.
   Dims output_dims(std::string_view name);
 
-  /// Queues a run on the device's stream.
+  /// Queues a run: `set_values`, then `queue_steps`. The host does not wait.
   void run(StepValues const &values = {}, MicroBatch part = {});
+
+  /// Queues the copy of the values to the device.
+  void set_values(StepValues const &values, MicroBatch part = {});
+
+  /// Queues the program's steps alone, which is what to capture in a CUDA graph. A replay takes the
+  /// inputs and values that were last set, at the sizes they had in the capture. If it updates
+  /// weights, follow it with `Variables::mark_changed`.
+  void queue_steps(MicroBatch part = {});
 
   /// Waits for the run, and returns the values as it left them.
   StepValues wait();
@@ -55,11 +64,11 @@ public:
   /// Waits for the run, and throws if it recorded a fault.
   void check();
 
-  /// The same, and returns a row-major output, which is valid until the next run.
+  /// The same, and returns a row-major output on the device, which is valid until the next run.
   ConstTensorView output(std::string_view name);
 
-  /// The same for a caller who has dealt with any fault.
-  ConstTensorView unchecked_output(std::string_view name);
+  /// An output for work that is queued after the run. It neither waits nor checks.
+  ConstTensorView queued_output(std::string_view name) const;
 
   /// `observer` is called after each step, once the device has finished it.
   void observe(std::function<void(StepEvent const &)> observer);

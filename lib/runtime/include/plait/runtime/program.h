@@ -46,7 +46,7 @@ public:
 
   /// The weights, buffers and optimizer state that it uses.
   std::vector<VariableOperand> variables() const;
-  std::vector<std::string> updated_weights() const;
+  std::vector<std::string> updated_weights() const; ///< In the graph's order.
 
   int64_t arena_bytes() const;
   int64_t variable_bytes() const;

@@ -6,7 +6,8 @@
 
 namespace plait {
 
-/// Records when each step of a program ran, as a timeline that Perfetto opens.
+/// Records when each step of a program ran, as a timeline that Perfetto opens. An executor with an
+/// observer waits after each step, so on a GPU a time includes the launch, and nothing overlaps.
 class Trace {
 public:
   /// Events beyond this many are dropped, which keeps a long run's file small enough to open.

@@ -46,12 +46,17 @@ public:
   void mark_changed() { ++version_; }
 
 private:
+  struct Variable {
+    Buffer memory;
+    TensorView view;
+  };
+
   TensorView allocate(std::string const &name, TensorShape const &shape);
 
   Device device_;
   uint64_t seed_;
   Allocator allocator_;
-  std::map<std::string, Tensor, std::less<>> tensors_;
+  std::map<std::string, Variable, std::less<>> tensors_;
   uint64_t version_ = 0;
 };
 
@@ -69,7 +74,9 @@ inline ConstTensorView view_of(Array const &array) {
   return {array.bytes.data(), array.shape};
 }
 
-/// A row-major copy of a tensor on the host, in `dtype`.
-Array copy_to_array(Device const &device, ConstTensorView const &tensor, DType dtype);
+/// A row-major copy on the host, in `dtype`, of a tensor on the device. It waits for the device's
+/// main stream. A GPU converts in memory from `allocator`, or else from its own.
+Array copy_to_array(Device const &device, ConstTensorView const &tensor, DType dtype,
+                    std::optional<Allocator> const &allocator = std::nullopt);
 
 } // namespace plait
