@@ -21,6 +21,29 @@ T parse_number(std::string const &flag, std::string const &text, T least) {
   return value;
 }
 
+DeviceId parse_device(std::string const &text) {
+  constexpr std::string_view numbered = "cuda:";
+  if (text.starts_with(numbered)) {
+    return {DeviceKind::cuda, parse_number("--device cuda:N", text.substr(numbered.size()), 0)};
+  }
+  return {for_flag("--device", [&] { return parse_enum<DeviceKind>("device", text); })};
+}
+
+DeviceId default_device() {
+  return {Device::is_built(DeviceKind::cpu) ? DeviceKind::cpu : DeviceKind::cuda};
+}
+
+/// A flag that the device would ignore is a mistake, most likely a forgotten --device.
+void check_device_flags(Options const &options) {
+  bool const is_cpu = options.device.kind == DeviceKind::cpu;
+  require<UsageError>(is_cpu || !options.threads, "--threads is for the CPU, but the device is {}",
+                      to_string(options.device));
+  require<UsageError>(!is_cpu || !options.tf32, "--tf32 needs --device cuda");
+  require<UsageError>(!options.tf32 || options.precision.value_or("f32") == "f32",
+                      "--tf32 is for float32 products, but --precision is {}",
+                      options.precision.value_or(""));
+}
+
 /// Declares the flags of one command.
 class Command {
 public:
@@ -63,7 +86,11 @@ public:
         ->allow_extra_args(false);
     text("--precision", "f32|bf16|f16", &Options::precision,
          "of matrix products; weights stay float32");
+    value("--device", "cpu|cuda|cuda:N",
+          fmt::format("where to compute (default: {})", default_device().kind),
+          [&device = options_.device](std::string const &given) { device = parse_device(given); });
     number("--threads", &Options::threads, 1, "CPU threads (default: all cores)");
+    toggle("--tf32", &Options::tf32, "let a GPU round the operands of float32 products to TF32");
   }
 
   void weight_flags() {
@@ -108,6 +135,7 @@ void declare_train(CLI::App &app, Options &options) {
             train,
             "  plait train cnn --data fashion-mnist/ --epochs 5 --save cnn.safetensors\n"
             "  plait train mlp --data random --steps 100 --set hidden=512,512\n"
+            "  plait train gpt --data book.txt --device cuda --precision bf16\n"
             "  plait train model.json --data data/ --checkpoint run/ --resume --log run.jsonl"};
   c.model_flags();
   c.weight_flags();
@@ -227,7 +255,7 @@ void refuse_extras(CLI::App const &app) {
 } // namespace
 
 std::optional<Options> parse_flags(int argc, char const *const *argv) {
-  Options options;
+  Options options{.device = default_device()};
   CLI::App app{"Plait trains neural networks.", "plait"};
   app.allow_extras();
   app.require_subcommand(0, 1);
@@ -254,6 +282,7 @@ std::optional<Options> parse_flags(int argc, char const *const *argv) {
   refuse_extras(*app.get_subcommands().front());
   require<UsageError>(!options.model.empty() || options.command == list_ops,
                       "MODEL is needed: a built-in name (see plait --help) or a graph .json");
+  check_device_flags(options);
   return options;
 }
 

@@ -163,7 +163,6 @@ std::string as_dot(ComputationGraph const &graph) {
 
 void inspect(Options const &options) {
   Model model = load_model(options);
-  Device const device = open_device(options);
   if (model.config.batch_size) {
     model.graph = with_batch_size(model.graph, *model.config.batch_size);
   }
@@ -172,9 +171,10 @@ void inspect(Options const &options) {
   } else if (options.dot) {
     print(as_dot(model.graph));
   } else if (options.program) {
-    print(to_string(training_program(model, device)));
+    print(to_string(training_program(model, open_device(options))));
   } else {
-    print((options.json ? as_json : as_text)(model.graph, compile_both(model, device)));
+    print(
+        (options.json ? as_json : as_text)(model.graph, compile_both(model, open_device(options))));
   }
 }
 

@@ -118,9 +118,14 @@ Model load_model(Options const &options) {
 }
 
 Device open_device(Options const &options) {
-  return for_flag("--threads", [&] {
+  if (options.device.kind == DeviceKind::cuda) {
+    return Device::cuda(options.device.index, {.tf32 = options.tf32});
+  }
+  try {
     return Device::cpu(static_cast<int>(std::min<int64_t>(options.threads.value_or(0), INT32_MAX)));
-  });
+  } catch (InvalidArgument const &error) {
+    fail<UsageError>("--threads: {}", error.what());
+  }
 }
 
 void use_weights(Variables &variables, ComputationGraph const &graph, NamedArrays const &arrays,

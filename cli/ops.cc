@@ -29,7 +29,7 @@ std::string describe(std::span<OpAttrs const> family) {
   std::vector<std::string_view> names(family.size());
   std::ranges::transform(family, names.begin(), [](OpAttrs const &op) { return name_of(op); });
   OpInfo const info = info_of(family.front());
-  std::string text = fmt::format("\n## {}\n\n{}\n\nInputs: {}. Dtypes: {}. Devices: cpu.\n",
+  std::string text = fmt::format("\n## {}\n\n{}\n\nInputs: {}. Dtypes: {}. Devices: cpu, cuda.\n",
                                  fmt::join(names, ", "), info.summary, info.inputs,
                                  info.any_dtype ? "any" : "floating");
   std::vector<FieldSchema> const schema = schema_of(family.front());

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "plait/kernels/device.h"
 #include "plait/op-attrs/error.h"
 
 namespace plait::cli {
@@ -34,10 +35,12 @@ struct Options {
 
   std::string model;
   std::vector<std::string> settings;
+  DeviceId device;
   Text weights, config, precision, loss, optimizer;
   Count seed, threads, batch_size, micro_batches, steps, epochs, checkpoint_every;
   std::optional<double> lr, holdout;
   Text data, save, checkpoint, log, plot, trace, predictions, inputs, outputs;
+  bool tf32 = false;
   bool resume = false;
   bool gradients = false;
   bool training = false;

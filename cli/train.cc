@@ -60,13 +60,21 @@ private:
   double interval_ = least_interval;
 };
 
+/// "cpu, 4 threads", "cuda:0, NVIDIA H100"
+std::string describe_device(Device const &device) {
+  int const threads = device.threads();
+  return fmt::format("{}, {}", to_string(device.id()),
+                     device.id().kind == DeviceKind::cpu
+                         ? fmt::format("{} thread{}", threads, threads == 1 ? "" : "s")
+                         : printable(device.name()));
+}
+
 void introduce(Options const &options, Model const &model, DataSplits const &data,
                Trainer const &trainer) {
   std::vector<std::string> losses;
   for (Loss const &loss : trainer.losses()) {
     losses.push_back(fmt::format("{} on {}", loss.kind, printable(loss.output.value_or(""))));
   }
-  int const threads = trainer.variables().device().threads();
   print(fmt::format(
       "model      {}: {} weights, {}FLOP a step\n", printable(options.model),
       with_commas(weight_count(model.graph)),
@@ -77,8 +85,8 @@ void introduce(Options const &options, Model const &model, DataSplits const &dat
                               : ""));
   print(fmt::format("loss       {}\noptimizer  {}\nschedule   {}\n", fmt::join(losses, ", "),
                     model.config.optimizer, model.config.schedule));
-  print(fmt::format("device     cpu, {} thread{}, {}\n", threads, threads == 1 ? "" : "s",
-                    model.config.precision));
+  print(fmt::format("device     {}, {}{}\n", describe_device(trainer.variables().device()),
+                    model.config.precision, options.tf32 ? " with TF32" : ""));
   if (trainer.state().step > 0) {
     print(fmt::format("resuming after step {}\n", trainer.state().step));
   }

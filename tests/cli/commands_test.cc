@@ -16,6 +16,7 @@ TEST_CASE_FIXTURE(Workspace, "train learns and logs, and eval repeats its last m
   std::string const out =
       plait(train + "--epochs 20 --lr 0.02 --log log --save weights --checkpoint run");
   CHECK(says(out, "195 weights"));
+  CHECK(says(out, "\ndevice     cpu, 1 thread, float32\n"));
   CHECK(says(out, "40 samples in batches of 8, and 10 to test on"));
   CHECK(says(out, "\nstep 100/100  loss "));
   CHECK(out.find_first_of("\r\x1b") == std::string::npos);
@@ -205,6 +206,13 @@ TEST_CASE_FIXTURE(Workspace, "wrong usage ends with status 2") {
   refuses(2, "inspect mlp --set classes=0", "classes must be at least 1");
   refuses(2, "inspect model.json --set bacth=3", "'batch'");
   refuses(2, "inspect mlp --threads 0", "--threads");
+  refuses(2, "inspect mlp --threads 2000", "--threads");
+  refuses(2, "inspect mlp --device gpu", "unknown device 'gpu'");
+  refuses(2, "inspect mlp --device cpu:0", "unknown device 'cpu:0'");
+  refuses(2, "inspect mlp --device cuda:-1", "--device cuda:N takes a whole number");
+  refuses(2, "inspect mlp --tf32", "--tf32 needs --device cuda");
+  refuses(2, "inspect mlp --device cuda --tf32 --precision bf16", "--precision is bf16");
+  refuses(2, train + "--device cuda:1", "--threads is for the CPU, but the device is cuda:1");
   refuses(2, train + "--stpes 3", "did you mean '--steps'");
   refuses(2, train + "surplus", "unexpected argument 'surplus'");
   refuses(2, train + "--steps", "--steps");
