@@ -75,6 +75,8 @@ def median_step(train: Callable[[int], list[float]], steps: int) -> float:
 
 def measure(build: Build, peers: list[Peer], workload: Workload, rounds: int) -> Result:
     result = Result(workload)
+    # On a GPU, a process' resident memory and start are mostly the driver's.
+    with_footprints = build.device == "cpu"
 
     def train_plait(steps: int) -> list[float]:
         return build.train(workload, steps).seconds
@@ -83,7 +85,8 @@ def measure(build: Build, peers: list[Peer], workload: Workload, rounds: int) ->
         result.flops = build.flops(workload.model)
         estimate = median_step(train_plait, WARM_UP_STEPS + 1)
         steps = WARM_UP_STEPS + max(LEAST_STEPS, math.ceil(TURN_SECONDS / estimate))
-        result.plait = plait_footprint(build, workload, steps, rounds)
+        if with_footprints:
+            result.plait = plait_footprint(build, workload, steps, rounds)
     if result.failures:
         return result
 
@@ -96,7 +99,7 @@ def measure(build: Build, peers: list[Peer], workload: Workload, rounds: int) ->
         turns[str(peer.variant)] = partial(median_step, peer.train, steps)
         with result.trying(str(peer.variant)):
             peer.load(workload)
-    if peers:
+    if peers and with_footprints:
         with result.trying("PyTorch in a fresh process"):
             result.pytorch = pytorch_footprint(build.threads, workload)
 

@@ -24,13 +24,25 @@ class Variant:
     openblas: bool = False
     # Faster, since freed memory need not be mapped again, but larger.
     keeps_memory: bool = True
+    device: str = "cpu"
+    # A small model's step on a GPU is mostly launches, which a CUDA graph saves.
+    graphs: bool = False
 
     def __str__(self) -> str:
-        blas = "OpenBLAS" if self.openblas else "stock"
-        return f"{blas} {'compiled' if self.compiled else 'eager'}"
+        mode = "compiled" if self.compiled else "eager"
+        if self.device == "cuda":
+            return f"{mode} with CUDA graphs" if self.graphs else mode
+        return f"{'OpenBLAS' if self.openblas else 'stock'} {mode}"
 
 
-VARIANTS = [Variant(compiled, blas) for compiled in (False, True) for blas in (False, True)]
+VARIANTS = {
+    "cpu": [Variant(compiled, blas) for compiled in (False, True) for blas in (False, True)],
+    "cuda": [
+        Variant(device="cuda"),
+        Variant(device="cuda", compiled=True),
+        Variant(device="cuda", compiled=True, graphs=True),
+    ],
+}
 SMALLEST = Variant(keeps_memory=False)
 
 
@@ -68,7 +80,8 @@ class Peer:
 
     def load(self, workload: Workload) -> None:
         """Makes the model and takes its first step, which is when it is compiled."""
-        self.ask(load={**vars(workload), "compiled": self.variant.compiled}, steps=1)
+        how = {name: getattr(self.variant, name) for name in ("device", "compiled", "graphs")}
+        self.ask(load=vars(workload) | how, steps=1)
 
     def train(self, steps: int) -> list[float]:
         return list(self.ask(steps=steps)["seconds"])

@@ -17,6 +17,7 @@ class Failed(Exception):
 @dataclass(frozen=True)
 class Workload:
     model: str
+    # tf32 is f32 whose matrix products and convolutions may use a GPU's tensor cores.
     precision: str
 
     def __str__(self) -> str:
@@ -49,26 +50,35 @@ def failure(status: int, errors: str) -> Failed:
 class Build:
     folder: Path
     threads: int
+    device: str
+
+    @property
+    def limits_program(self) -> str:
+        return "plait-limits" if self.device == "cpu" else "plait-gpu-limits"
 
     def output(self, program: str, *arguments: str) -> str:
         return self._run(program, arguments)[0]
 
     def limit(self, name: str) -> float:
-        """GFLOP/s for "f32" and "bf16", and GB/s for "read"."""
-        return float(self.output("plait-limits", name))
+        """GFLOP/s for a precision, and GB/s for "read" on the CPU and "copy" on a GPU."""
+        return float(self.output(self.limits_program, name))
 
     def flops(self, model: str) -> float:
-        report = json.loads(self.output("plait", "inspect", model, "--json"))
+        report = json.loads(self.output("plait", "inspect", model, "--json", *self._where()))
         return float(report["training"]["flops"])
 
     def train(self, workload: Workload, steps: int) -> Steps:
         with tempfile.NamedTemporaryFile("r") as log:
-            flags = f"--precision {workload.precision} --threads {self.threads} --steps {steps}"
+            precision = "f32 --tf32" if workload.precision == "tf32" else workload.precision
+            flags = f"--precision {precision} --steps {steps}"
             arguments = ["train", workload.model, "--data", "random", "--log", log.name]
             start = time.perf_counter()
-            _, peak_bytes = self._run("plait", [*arguments, *flags.split()])
+            _, peak_bytes = self._run("plait", [*arguments, *flags.split(), *self._where()])
             wall_seconds = time.perf_counter() - start
             return Steps([json.loads(line)["seconds"] for line in log], peak_bytes, wall_seconds)
+
+    def _where(self) -> list[str]:
+        return ["--threads", str(self.threads)] if self.device == "cpu" else ["--device", "cuda"]
 
     def _run(self, program: str, arguments: Sequence[str]) -> tuple[str, int]:
         """Returns what the program printed, and its peak resident bytes."""

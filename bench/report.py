@@ -23,7 +23,8 @@ def table(columns: dict[str, Column], results: list[Result]) -> str:
 def milliseconds(name: str) -> Column:
     def cell(result: Result) -> str:
         if seconds := result.median(name):
-            return f"{seconds * 1e3:.2f}" if seconds < 0.1 else f"{seconds * 1e3:.0f}"
+            digits = 3 if seconds < 0.001 else 2 if seconds < 0.1 else 0
+            return f"{seconds * 1e3:.{digits}f}"
         return "failed" if name in result.failures else "-"
 
     return cell
@@ -65,17 +66,26 @@ def start_seconds(footprint: Footprint | None) -> str:
 
 
 def report(facts: list[str], variants: list[str], results: list[Result]) -> str:
+    with_footprints = any(result.plait for result in results)
     speed: dict[str, Column] = {
         "Plait, ms a step": milliseconds(PLAIT),
         "GFLOP a step": lambda result: f"{result.flops / 1e9:.3g}" if result.flops else "-",
         "GFLOP/s": plait_rate,
         "GEMM, GFLOP/s": gemm_rate,
-        "Peak MB": lambda result: megabytes(result.plait),
-        "Start to first step, s": lambda result: start_seconds(result.plait),
     }
+    if with_footprints:
+        speed["Peak MB"] = lambda result: megabytes(result.plait)
+        speed["Start to first step, s"] = lambda result: start_seconds(result.plait)
     parts = ["\n".join(f"- {fact}" for fact in facts), "## Plait", table(speed, results)]
     if variants:
         times = {name: milliseconds(name) for name in [PLAIT, *variants]}
+        parts += [
+            "## Beside PyTorch",
+            "Milliseconds a step. The speed-up is PyTorch's best time over Plait's, with its range"
+            " over the rounds.",
+            table(times | {"Speed-up": speedup(variants)}, results),
+        ]
+    if variants and with_footprints:
         footprints: dict[str, Column] = {
             "Plait, peak MB": lambda result: megabytes(result.plait),
             "PyTorch, peak MB": lambda result: megabytes(result.pytorch),
@@ -83,10 +93,6 @@ def report(facts: list[str], variants: list[str], results: list[Result]) -> str:
             "PyTorch, start s": lambda result: start_seconds(result.pytorch),
         }
         parts += [
-            "## Beside PyTorch",
-            "Milliseconds a step. The speed-up is PyTorch's best time over Plait's, with its range"
-            " over the rounds.",
-            table(times | {"Speed-up": speedup(variants)}, results),
             "Resident memory and time to the end of the first step, each in a fresh process."
             " PyTorch is stock eager.",
             table(footprints, results),

@@ -3,24 +3,27 @@
 A step is forward, backward and update, on random data. PyTorch runs eager and under torch.compile,
 each stock and with OpenBLAS preloaded, and always with fused optimizers, channels-last and a malloc
 that keeps its memory. The sides take turns for several rounds, and every figure is a median.
-The exit status is 1 if anything failed to run.
+On a GPU, both sides wait for it once a step and have the same TF32 setting, and PyTorch also runs
+with CUDA graphs. The exit status is 1 if anything failed to run. If interrupted, it prints the
+workloads that it has finished.
 """
 
 import argparse
 import os
 import platform
+import signal
 import sys
 from contextlib import ExitStack
 from itertools import product
 from pathlib import Path
 
-from measure import measure, say
+from measure import Result, measure, say
 from peer import SMALLEST, VARIANTS, open_peer
 from programs import Build, Failed, Workload
 from report import report
 
 MODELS = ["mlp", "cnn", "gpt"]
-PRECISIONS = ["f32", "bf16"]
+PRECISIONS = {"cpu": ["f32", "bf16"], "cuda": ["f32", "tf32", "bf16"]}
 
 
 def count(text: str) -> int:
@@ -39,15 +42,18 @@ def parse_arguments() -> argparse.Namespace:
 
     add = parser.add_argument
     add("--build", type=Path, default=release, metavar="DIR", help="built with PLAIT_BENCH=ON")
+    add("--device", choices=list(PRECISIONS), default="cpu", help="default: cpu")
     add("--models", type=names, default=MODELS, metavar="A,B", help=f"default: {','.join(MODELS)}")
-    add("--precisions", type=names, default=PRECISIONS, metavar="A,B", help="default: f32,bf16")
+    add("--precisions", type=names, metavar="A,B", help="default: f32,bf16, and tf32 on a GPU")
     add("--threads", type=count, default=cores, metavar="N", help="default: all cores")
     add("--rounds", type=count, default=5, metavar="N", help="turns for each side (default 5)")
     add("--no-peers", action="store_true", help="leave out PyTorch")
     add("--no-compile", action="store_true", help="leave out torch.compile, which is slow to start")
     arguments = parser.parse_args()
-    for precision in set(arguments.precisions) - set(PRECISIONS):
-        parser.error(f"unknown precision '{precision}'; there are {' and '.join(PRECISIONS)}")
+    known = PRECISIONS[arguments.device]
+    arguments.precisions = arguments.precisions or known
+    for precision in set(arguments.precisions) - set(known):
+        parser.error(f"unknown precision '{precision}'; {arguments.device} has {', '.join(known)}")
     return arguments
 
 
@@ -61,10 +67,18 @@ def processor() -> str:
 
 
 def machine_facts(build: Build, rounds: int) -> list[str]:
+    plait = build.output("plait", "--version")
+    libraries = build.output(build.limits_program, "version")
+    if build.device == "cuda":
+        return [
+            f"{build.output(build.limits_program, 'name')} with {processor()}; rounds: {rounds}",
+            f"Copy on the GPU, bytes read and written: {build.limit('copy'):.0f} GB/s",
+            f"{plait}, {libraries}",
+        ]
     return [
         f"{processor()}; threads: {build.threads}; rounds: {rounds}",
         f"Streaming read: {build.limit('read'):.0f} GB/s",
-        f"{build.output('plait', '--version')}, oneDNN {build.output('plait-limits', 'version')}",
+        f"{plait}, oneDNN {libraries}",
     ]
 
 
@@ -79,8 +93,8 @@ def pytorch_fact(threads: int) -> str:
 
 def main() -> int:
     arguments = parse_arguments()
-    build = Build(arguments.build, arguments.threads)
-    variants = [v for v in VARIANTS if not (v.compiled and arguments.no_compile)]
+    build = Build(arguments.build, arguments.threads, arguments.device)
+    variants = [v for v in VARIANTS[build.device] if not (v.compiled and arguments.no_compile)]
     try:
         facts = machine_facts(build, arguments.rounds)
         if arguments.no_peers:
@@ -91,17 +105,20 @@ def main() -> int:
         say(str(error))
         return 1
 
-    with ExitStack() as stack:
-        peers = [stack.enter_context(open_peer(variant, build.threads)) for variant in variants]
-        results = [
-            measure(build, peers, Workload(model, precision), arguments.rounds)
-            for model, precision in product(arguments.models, arguments.precisions)
-        ]
-    print(report(facts, [str(variant) for variant in variants], results))
+    results: list[Result] = []
+    try:
+        with ExitStack() as stack:
+            peers = [stack.enter_context(open_peer(variant, build.threads)) for variant in variants]
+            for model, precision in product(arguments.models, arguments.precisions):
+                results.append(measure(build, peers, Workload(model, precision), arguments.rounds))
+    finally:
+        if results:
+            print(report(facts, [str(variant) for variant in variants], results))
     return int(any(result.failures for result in results))
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         sys.exit(main())
     except KeyboardInterrupt:

@@ -11,30 +11,46 @@ from torch_models import MODELS
 
 
 class Training:
-    def __init__(self, model: str, precision: str, compiled: bool) -> None:
+    def __init__(
+        self, model: str, precision: str, device: str, compiled: bool, graphs: bool
+    ) -> None:
         torch.manual_seed(0)
+        self.device = device
+        if device == "cuda":
+            # PyTorch's convolutions use TF32 unless told not to, and Plait's only when told to.
+            torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
+            torch.backends.cudnn.allow_tf32 = precision == "tf32"
+            torch.backends.cudnn.benchmark = True
         self.model = MODELS[model]()
-        self.model.to(memory_format=torch.channels_last)
+        self.model.to(device, memory_format=torch.channels_last)
         self.optimizer = self.model.optimizer()
         self.autocast = precision == "bf16"
         self.loss = self.model.loss
         if compiled:
             torch.compiler.reset()
-            self.loss = torch.compile(self.model.loss, fullgraph=True, dynamic=False)
+            mode = "reduce-overhead" if graphs else None
+            self.loss = torch.compile(self.model.loss, fullgraph=True, dynamic=False, mode=mode)
+
+    def now(self) -> float:
+        """The time at which the device has done all that it was given."""
+        if self.device == "cuda":
+            torch.cuda.synchronize()
+        return time.perf_counter()
 
     def step(self) -> float:
         """Returns the seconds that forward, backward and update took."""
         # A batch that repeats is soon learnt by heart, and vanishing gradients are slow.
-        x, target = self.model.random_batch(self.model.batch_size)
+        with torch.device(self.device):
+            x, target = self.model.random_batch(self.model.batch_size)
         if x.dim() == 4:
             x = x.to(memory_format=torch.channels_last)
-        start = time.perf_counter()
-        with torch.autocast("cpu", torch.bfloat16, enabled=self.autocast):
+        start = self.now()
+        with torch.autocast(self.device, torch.bfloat16, enabled=self.autocast):
             loss = self.loss(x, target)
         loss.backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
-        seconds = time.perf_counter() - start
+        seconds = self.now() - start
         if not loss.isfinite():
             raise ArithmeticError("the loss is not finite")
         return seconds
