@@ -64,25 +64,12 @@
           inherit shellHook;
         };
 
-      # The driver's libraries must be those of the running kernel, so they come from the host. Only
-      # they are linked into a folder: the rest of the host's would replace Nix's C library.
+      # A home folder may be shared by machines with different drivers.
       exposeHostDriver = ''
-        driver=/run/opengl-driver/lib
-        if [ ! -e "$driver/libcuda.so.1" ]; then
-          driver=''${XDG_CACHE_HOME:-$HOME/.cache}/plait/driver-$(uname -n)
-          mkdir -p "$driver"
-          find "$driver" -type l -delete
-          for folder in /usr/lib/wsl/lib "/usr/lib/$(uname -m)-linux-gnu" /usr/lib64 /usr/lib; do
-            if [ -e "$folder/libcuda.so.1" ]; then
-              find "$folder/" -maxdepth 1 \( -name 'libcuda.so*' -o -name 'libcudadebugger.so*' \
-                -o -name 'libnvidia-*.so*' -o -name 'libdxcore.so' \) -exec ln -sft "$driver" {} +
-              break
-            fi
-          done
-        fi
-        [ -e "$driver/libcuda.so.1" ] || echo "No NVIDIA driver: CUDA code will build but not run." >&2
-        export LD_LIBRARY_PATH=$driver''${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
-        unset driver folder
+        source ${./scripts/expose-driver.sh}
+        expose_driver "''${XDG_CACHE_HOME:-$HOME/.cache}/plait/driver-$(uname -n)" \
+          < <(host_driver_folders)
+        unset -f expose_driver host_driver_folders
       '';
 
       cudaShell =
@@ -97,7 +84,8 @@
         shell pkgs {
           # This has a host compiler that nvcc accepts.
           mkShell = pkgs.mkShell.override { stdenv = cuda.backendStdenv; };
-          packages = with cuda; [ cudatoolkit cudnn nccl ];
+          # The tests' emulator runs each CUDA thread on one of Boost's fibers.
+          packages = [ pkgs.boost ] ++ (with cuda; [ cudatoolkit cudnn nccl ]);
           shellHook = exposeHostDriver;
         };
     in

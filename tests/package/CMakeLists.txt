@@ -50,3 +50,5 @@ if(TARGET plait)
   add_test(NAME package.program COMMAND ${prefix}/${CMAKE_INSTALL_BINDIR}/plait ops)
   set_tests_properties(package.program PROPERTIES FIXTURES_REQUIRED installed)
 endif()
+
+add_test(NAME package.nix-driver COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/expose_driver_test.sh)
