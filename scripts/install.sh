@@ -42,7 +42,8 @@ need_venv() {
   fi
   if ! cmp --silent "$2" "$venv/requirements.txt"; then
     say "installing $2 into $venv"
-    "$venv/bin/python3" -m pip install --quiet --disable-pip-version-check --requirement "$2"
+    "$venv/bin/python3" -m pip install --quiet --disable-pip-version-check --requirement "$2" ||
+      die "could not install $2"
     cp "$2" "$venv/requirements.txt"
   fi
   PATH=$venv/bin:$PATH

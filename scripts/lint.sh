@@ -2,7 +2,7 @@
 # The part of ./dev that checks and formats the sources.
 
 : "${root:?is set by ./dev}" "${cache:?}" "${jobs:?}"
-: "${build_packages:?}" "${test_packages:?}" "${bench_packages:?}"
+: "${build_packages:?}" "${test_packages:?}" "${emulator_packages:?}" "${bench_packages:?}"
 
 # Other versions format and warn differently.
 llvm_version=22
@@ -41,7 +41,9 @@ lint_clang_tidy() {
   # The lint preset looks for omp.h here. Installing LLVM's would remove its other versions.
   mkdir -p build/lint/include
   ln -sf "$(g++ -print-file-name=include/omp.h)" build/lint/include/
-  configure lint && files '*.cc' | on_files python3 scripts/tidy.py \
+  local options=()
+  if [[ -z ${nvcc?} ]]; then options+=(--only-built); fi
+  configure lint && files '*.cc' '*.cu' | on_files python3 scripts/tidy.py "${options[@]}" \
     --build build/lint --cache "$cache/tidy" --jobs "$jobs" \
     --clang-tidy "$(llvm_tool clang-tidy)" --scan-deps "$(llvm_tool clang-scan-deps)"
 }
@@ -57,12 +59,15 @@ command_lint() {
   need_formatters "${build_packages[@]}" "${test_packages[@]}" "${bench_packages[@]}" shellcheck \
     "clang-tidy-$llvm_version" "clang-tools-$llvm_version"
   want_actionlint
+  choose_cuda
+  if [[ -n $nvcc ]]; then need_packages "${emulator_packages[@]}"; fi
 
   local linter failed=()
   for linter in clang-format shellcheck ruff ruff-format mypy actionlint clang-tidy; do
     say "$linter"
     "lint_${linter//-/_}" || failed+=("$linter")
   done
+  say_if_cuda_skipped "clang-tidy on the CUDA back end and its emulator"
   ((${#failed[@]} == 0)) || die "failed: ${failed[*]}"
   say "lint passed"
 }

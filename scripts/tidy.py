@@ -3,6 +3,8 @@
 A clean result is remembered under a hash of all that it depends on: the tool, its configuration,
 the compile command and every file that the source includes. Paths are hashed without the
 checkout's folder, so a fresh clone elsewhere gets the same hashes.
+
+A .cu file is checked as the C++ that the tests' emulator makes of it.
 """
 
 import argparse
@@ -18,10 +20,25 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+GCC_ONLY = r" --param[ =]\S+"
 
 
 def run(*command: str | Path) -> subprocess.CompletedProcess[str]:
     return subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+
+
+def write_clang_database(build: Path) -> tuple[Path, set[Path]]:
+    """Copies the commands that Clang understands. Also returns the sources that nvcc compiles."""
+    entries, for_nvcc = [], set()
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        if " -x cu " in entry["command"]:
+            for_nvcc.add(Path(entry["file"]).resolve())
+        else:
+            entries.append({**entry, "command": re.sub(GCC_ONLY, "", entry["command"])})
+    database = build / "clang/compile_commands.json"
+    database.parent.mkdir(exist_ok=True)
+    database.write_text(json.dumps(entries))
+    return database, for_nvcc
 
 
 def read_commands(database: Path) -> dict[Path, list[str]]:
@@ -70,20 +87,25 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--clang-tidy", default="clang-tidy")
     parser.add_argument("--scan-deps", default="clang-scan-deps")
+    parser.add_argument("--only-built", action="store_true", help="skip what the build leaves out")
     parser.add_argument("sources", type=Path, nargs="+")
     return parser.parse_args()
 
 
 def main() -> int:
     options = parse_arguments()
-    database = options.build / "compile_commands.json"
+    database, for_nvcc = write_clang_database(options.build)
     commands = read_commands(database)
     includes = scan_includes(options.scan_deps, database, options.jobs)
     # Other lines of the answer describe the host's processor.
     version = "".join(re.findall(r".*version.*", run(options.clang_tidy, "--version").stdout))
 
-    # A source that is not in this build gets its neighbours' flags, and is checked every time.
-    sources = [source.resolve() for source in options.sources]
+    # Any other source that is not in this build gets its neighbours' flags, and is checked always.
+    sources = [
+        source
+        for source in map(Path.resolve, options.sources)
+        if source in commands or not (options.only_built or source in for_nvcc)
+    ]
     markers: dict[Path, Path] = {
         source: options.cache / result_key(version, commands[source], includes[source])
         for source in sources
@@ -93,7 +115,7 @@ def main() -> int:
     print(f"{len(pending)} of {len(sources)} sources to check", flush=True)
 
     def check(source: Path) -> bool:
-        result = run(options.clang_tidy, "--quiet", "-p", options.build, source)
+        result = run(options.clang_tidy, "--quiet", "-p", database.parent, source)
         if result.returncode != 0:
             print(result.stdout + result.stderr, end="", flush=True)
         elif source in markers:

@@ -30,6 +30,9 @@ jobs:
     env:
       XDG_CACHE_HOME: /var/cache/ci
       CCACHE_MAXSIZE: 500M
+      # nvcc is installed afresh each time, so its date says nothing.
+      CCACHE_COMPILERCHECK: content
+      PLAIT_CUDA: "ON"
       PLAIT_WERROR: ${{ matrix.werror }}
     steps:
       - name: Install what the actions need
@@ -40,7 +43,12 @@ jobs:
       - uses: actions/checkout@v5
       - uses: actions/cache@v4
         with:
-          path: ${{ env.XDG_CACHE_HOME }}
+          # Not the CUDA toolkit, which is too large to keep for every job and commit.
+          path: |
+            ${{ env.XDG_CACHE_HOME }}/ccache
+            ${{ env.XDG_CACHE_HOME }}/plait/actionlint
+            ${{ env.XDG_CACHE_HOME }}/plait/lint
+            ${{ env.XDG_CACHE_HOME }}/plait/tidy
           key: ${{ matrix.command }}-${{ github.sha }}
           restore-keys: ${{ matrix.command }}-
       - name: Install micromamba, which provides actionlint
@@ -49,3 +57,5 @@ jobs:
         with:
           init-shell: none
       - run: ./dev ${{ matrix.command }}
+      - if: matrix.command == 'test'
+        run: ./dev cpu-only

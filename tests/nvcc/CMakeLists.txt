@@ -3,9 +3,10 @@ if(NOT TARGET plait-kernels-cuda)
   return()
 endif()
 
-function(add_check name objects)
+function(add_check name target)
+  set(objects "$<FILTER:$<TARGET_OBJECTS:${target}>,INCLUDE,\\.cu\\.o$>")
   add_test(NAME nvcc.${name}
-           COMMAND ${CMAKE_COMMAND} "-DOBJECTS=$<FILTER:$<TARGET_OBJECTS:${objects}>,INCLUDE,\\.cu\\.o$>"
+           COMMAND ${CMAKE_COMMAND} "-DOBJECTS=${objects}"
                    "-DARCHITECTURES=${CMAKE_CUDA_ARCHITECTURES}"
                    -P ${CMAKE_CURRENT_SOURCE_DIR}/check_kernels.cmake)
   set_tests_properties(nvcc.${name} PROPERTIES LABELS nvcc ${ARGN})

@@ -1,0 +1,6 @@
+# This configures if the machine has all that PLAIT_CUDA needs. ./dev asks it before it chooses.
+cmake_minimum_required(VERSION 3.25)
+project(cuda-probe LANGUAGES CXX)
+
+list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/../../cmake)
+include(PlaitCuda)
