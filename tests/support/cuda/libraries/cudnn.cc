@@ -1,5 +1,6 @@
 // The stand-in for cuDNN's backend API. Descriptors, heuristics and plans are the real library's;
-// handles never reach it, and execution happens here.
+// handles never reach it, and execution happens here. With no driver, its heuristics leave out the
+// engines that it compiles at run time.
 
 #include "support/cuda/libraries/cudnn_real.h"
 #include "support/cuda/libraries/cudnn_record.h"
@@ -16,7 +17,7 @@ constexpr int64_t workspace_alignment = 16;
 struct Library {
   Handles<cudnnHandle_t, cudnnStatus_t> handles{CUDNN_STATUS_BAD_PARAM};
   std::mutex mutex;
-  std::map<cudnnBackendDescriptor_t, Record> records;
+  std::map<uintptr_t, Record> records; ///< By the descriptor, disguised.
 };
 
 /// Never destroyed, since a caller's static objects may hold handles.
@@ -28,7 +29,7 @@ Library &library() {
 /// The lock covers the map only: as with the real library, one thread builds a descriptor.
 Record &record_of(cudnnBackendDescriptor_t descriptor) {
   std::scoped_lock lock(library().mutex);
-  auto found = library().records.find(descriptor);
+  auto found = library().records.find(disguised(descriptor));
   refuse_unless(found != library().records.end(), CUDNN_STATUS_BAD_PARAM,
                 "a descriptor was destroyed or never created");
   return found->second;
@@ -192,7 +193,7 @@ cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t type,
     if (status == CUDNN_STATUS_SUCCESS) {
       describe_device_to(*descriptor, type);
       std::scoped_lock lock(library().mutex);
-      library().records[*descriptor] = {.type = type};
+      library().records[disguised(*descriptor)] = {.type = type};
     }
     return status;
   });
@@ -203,7 +204,7 @@ cudnnStatus_t cudnnBackendDestroyDescriptor(cudnnBackendDescriptor_t descriptor)
     if (descriptor != nullptr) {
       record_of(descriptor);
       std::scoped_lock lock(library().mutex);
-      library().records.erase(descriptor);
+      library().records.erase(disguised(descriptor));
     }
     return real_cudnn().destroy(descriptor);
   });

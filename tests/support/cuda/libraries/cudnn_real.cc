@@ -3,7 +3,11 @@
 #include "support/cuda/libraries/stand_in.h"
 
 #include <dlfcn.h>
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#endif
 
+#include <memory>
 #include <string_view>
 
 namespace plait::emulator {
@@ -25,6 +29,15 @@ template <class Function>
 void find(Function &function, char const *name) {
   function = reinterpret_cast<Function>(dlsym(RTLD_NEXT, name));
   refuse_unless(function != nullptr, CUDNN_STATUS_NOT_INITIALIZED, "the real cuDNN lacks ", name);
+}
+
+/// While it weighs engines, cuDNN looks for the driver, and leaks each time that it finds none.
+template <auto &Function, class... Arguments>
+cudnnStatus_t forgiving_leaks(Arguments... arguments) {
+#ifdef __SANITIZE_ADDRESS__
+  __lsan::ScopedDisabler unchecked;
+#endif
+  return Function(arguments...);
 }
 
 /// The call of `cudnnGetErrorString` also keeps a linker from dropping the library as unused.
@@ -69,12 +82,14 @@ cudnnBackendDescriptor_t described_h100() {
 
 RealCudnn const &real_cudnn() {
   static RealCudnn const real = [] {
-    RealCudnn found{};
+    static decltype(RealCudnn::get) get = nullptr;
+    static decltype(RealCudnn::finalize) finalize = nullptr;
+    RealCudnn found{.get = forgiving_leaks<get>, .finalize = forgiving_leaks<finalize>};
     find(found.create, "cudnnBackendCreateDescriptor");
     find(found.destroy, "cudnnBackendDestroyDescriptor");
     find(found.set, "cudnnBackendSetAttribute");
-    find(found.get, "cudnnBackendGetAttribute");
-    find(found.finalize, "cudnnBackendFinalize");
+    find(get, "cudnnBackendGetAttribute");
+    find(finalize, "cudnnBackendFinalize");
     return found;
   }();
   return real;

@@ -3,9 +3,8 @@
 #include "support/cuda/emulator.h"
 #include "support/cuda/libraries/counts.h"
 
-#include <map>
-#include <memory>
 #include <mutex>
+#include <set>
 #include <sstream>
 
 /// What the stand-ins share: refusing a call, counting, and keeping handles.
@@ -45,6 +44,12 @@ inline bool is_aligned(void const *pointer, int64_t bytes) {
   return reinterpret_cast<uintptr_t>(pointer) % static_cast<uintptr_t>(bytes) == 0;
 }
 
+/// A key for an address that LeakSanitizer does not take for a pointer, so that it still finds the
+/// handles and descriptors that a caller loses.
+inline uintptr_t disguised(void const *address) {
+  return ~reinterpret_cast<uintptr_t>(address);
+}
+
 /// For queued work: checks the range of a workspace and leaves NaNs in it.
 void scribble(void *workspace, size_t bytes);
 
@@ -55,17 +60,17 @@ public:
   explicit Handles(Status refusal) : refusal_(refusal) {}
 
   Handle create() {
-    auto state = std::make_unique<State>(State{current_device()});
-    auto handle = reinterpret_cast<Handle>(state.get());
+    auto handle = reinterpret_cast<Handle>(new State{current_device()});
     std::scoped_lock lock(mutex_);
-    live_[handle] = std::move(state);
+    live_.insert(disguised(handle));
     return handle;
   }
 
   void destroy(Handle handle) {
     std::scoped_lock lock(mutex_);
-    find(handle);
-    live_.erase(handle);
+    State *state = &find(handle);
+    live_.erase(disguised(handle));
+    delete state;
   }
 
   /// Refuses a handle that is dead, or of another device than the current one.
@@ -100,14 +105,14 @@ private:
   }
 
   State &find(Handle handle) {
-    auto found = live_.find(handle);
-    refuse_unless(found != live_.end(), refusal_, "the handle was destroyed or never created");
-    return *found->second;
+    refuse_unless(live_.contains(disguised(handle)), refusal_,
+                  "the handle was destroyed or never created");
+    return *reinterpret_cast<State *>(handle);
   }
 
   Status refusal_;
   std::mutex mutex_;
-  std::map<Handle, std::unique_ptr<State>> live_;
+  std::set<uintptr_t> live_;
 };
 
 } // namespace plait::emulator
