@@ -44,7 +44,7 @@ function(_plait_add_device_code objects like)
     ${objects} BEFORE PRIVATE ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/libraries/include
                               ${PROJECT_SOURCE_DIR}/tests)
   target_compile_options(
-    ${objects} PRIVATE "SHELL:-include support/cuda/prelude.h" -O1
+    ${objects} PRIVATE "SHELL:-include support/cuda/prelude.h" -O1 -ffp-contract=off
                        -fno-math-errno -fno-strict-aliasing -Wno-unknown-pragmas)
   if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=address")
     target_compile_options(${objects} PRIVATE -fsanitize=alignment

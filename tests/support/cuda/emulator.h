@@ -31,14 +31,15 @@ std::vector<std::string> take_reports();
 /// Totals since the program began, over all devices and threads.
 struct Counts {
   int64_t launches = 0;   ///< Kernels and other queued work, but not copies and fills.
-  int64_t host_waits = 0; ///< Calls in which a real device could make the host wait.
+  int64_t host_waits = 0; ///< Synchronising calls, frees and blocking copies, busy or not.
   int64_t device_allocations = 0;
   int64_t pageable_copies = 0;
 };
 
 Counts counts();
 
-/// Chooses among the orders in which a device may run its streams' work.
+/// Chooses among the orders in which a device may run its streams' work. With 0, the default, a
+/// wait runs only what it needs, the last queued first. Other seeds run any stream at random.
 void set_schedule_seed(uint64_t seed);
 
 } // namespace plait::emulator

@@ -1,0 +1,6 @@
+find_package(Threads REQUIRED)
+
+plait_add_test_program(emulator plait-emulator fmt::fmt Threads::Threads)
+file(GLOB kernels CONFIGURE_DEPENDS *.cu)
+plait_emulate(emulator-tests ${kernels})
+add_test(NAME emulator COMMAND emulator-tests)

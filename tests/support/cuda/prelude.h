@@ -1,0 +1,33 @@
+#pragma once
+
+// Included ahead of a .cu file, this lets g++ compile it for the emulator. Only the CUDA that
+// appears here and in prelude/ is emulated; anything else fails to compile.
+
+#define __host__
+#define __device__
+#define __grid_constant__
+// Empty, because libstdc++ uses the word inside attributes.
+#define __noinline__
+
+// The linker cannot merge copies of a function that is marked as __launch_bounds__ marks it.
+#define __global__ static __attribute__((unused))
+
+// Puts one no-op ahead of the kernel for each thread allowed, where a launch can count them. No
+// other attribute takes a number that depends on a template and leaves it in the program.
+#define __launch_bounds__(threads, ...) __attribute__((patchable_function_entry(threads, threads)))
+
+// Unlike `static`, `thread_local` may follow `extern`. The tag finds the variable in the symbol
+// table, and the alignment leaves a gap after it for an overrun to land in.
+#define __shared__ thread_local __attribute__((abi_tag("shared"), aligned(2048)))
+
+#include <cuda_runtime.h>
+
+#include "support/cuda/prelude/arithmetic.h"
+#include "support/cuda/prelude/atomics.h"
+#include "support/cuda/prelude/collectives.h"
+#include "support/cuda/prelude/launch.h"
+
+// The emulator changes these only while it switches threads, so each thread sees constants.
+// None is a dim3, because GCC instruments reads of a constant that has a constructor.
+extern "C" uint3 const threadIdx, blockIdx, blockDim, gridDim;
+inline constexpr int warpSize = 32;
