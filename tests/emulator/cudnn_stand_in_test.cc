@@ -89,7 +89,7 @@ struct Caller {
   Caller() { REQUIRE(cudnnCreate(&handle) == CUDNN_STATUS_SUCCESS); }
   Caller(Caller const &) = delete;
   ~Caller() {
-    std::for_each(descriptors.rbegin(), descriptors.rend(), cudnnBackendDestroyDescriptor);
+    std::ranges::for_each(descriptors, cudnnBackendDestroyDescriptor);
     cudnnDestroy(handle);
   }
 

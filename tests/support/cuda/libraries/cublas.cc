@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <climits>
 #include <cstring>
+#include <utility>
 
 namespace plait::emulator {
 namespace {
@@ -54,7 +55,7 @@ char const *obstacle(Problem const &p, Preferences const &preferences) {
         layout.batch > max_batch) {
       return "a dimension is too large";
     }
-    if (*alignment < bytes) {
+    if (std::cmp_less(*alignment, bytes)) {
       return "an operand is less aligned than its elements";
     }
     vectorised &=

@@ -30,7 +30,7 @@ struct Layout {
 /// D = alpha * A * B + beta * C + bias, as cuBLASLt's descriptors give it.
 struct Problem {
   Layout a, b, c, d;
-  cublasComputeType_t compute{};
+  cublasComputeType_t compute = CUBLAS_COMPUTE_32F;
   cudaDataType_t scale{};
   bool has_bias = false;
   cudaDataType_t bias_type{};

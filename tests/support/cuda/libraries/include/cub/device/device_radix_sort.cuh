@@ -8,7 +8,7 @@
 
 namespace cub {
 
-struct DeviceRadixSort {
+struct DeviceRadixSort { // NOLINT(misc-use-internal-linkage): clang-tidy takes .cuh for a source
   template <typename KeyT, typename ValueT, typename NumItemsT>
   // NOLINTNEXTLINE(readability-identifier-naming)
   static cudaError_t SortPairs(void *d_temp_storage, size_t &temp_storage_bytes,
