@@ -1,7 +1,8 @@
-#include "support/cuda/libraries/fixtures.h"
+#include "fixtures.h"
 #include "support/cuda/libraries/include/cub/device/device_radix_sort.cuh"
+#include "support/cuda/libraries/test_array.h"
 
-using namespace plait::emulator::fixtures;
+using namespace plait::emulator::test;
 
 namespace {
 
@@ -68,7 +69,7 @@ TEST_CASE("a call without storage only says how much the sort needs") {
 
   --sort.bytes;
   CHECK(sort.run() == cudaErrorInvalidValue);
-  check_one_report("but the sort needs");
+  CHECK(contains(only_report(), "but the sort needs"));
 }
 
 TEST_CASE("misuses of the sort are refused") {
@@ -76,21 +77,21 @@ TEST_CASE("misuses of the sort are refused") {
   SUBCASE("in place") {
     sort.keys_out = sort.keys.data();
     CHECK(sort.run() == cudaErrorInvalidValue);
-    check_one_report("d_keys_out overlaps d_keys_in");
+    CHECK(contains(only_report(), "d_keys_out overlaps d_keys_in"));
   }
   SUBCASE("into its own storage") {
     sort.keys_out = static_cast<uint32_t *>(sort.storage) + 100;
     CHECK(sort.run() == cudaErrorInvalidValue);
-    check_one_report("d_temp_storage overlaps d_keys_out");
+    CHECK(contains(only_report(), "d_temp_storage overlaps d_keys_out"));
   }
   SUBCASE("bits beyond the key") {
     CHECK(sort.run(0, 33) == cudaErrorInvalidValue);
-    check_one_report("do not lie in a key");
+    CHECK(contains(only_report(), "do not lie in a key"));
   }
   SUBCASE("more items than the arrays hold") {
     sort.items = 7;
     CHECK(sort.run() == cudaSuccess);
-    check_one_report("allocation");
+    CHECK(contains(only_report(), "out of bounds"));
   }
 }
 

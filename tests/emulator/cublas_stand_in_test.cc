@@ -1,11 +1,12 @@
+#include "fixtures.h"
 #include "support/cuda/libraries/counts.h"
-#include "support/cuda/libraries/fixtures.h"
+#include "support/cuda/libraries/test_array.h"
 
 #include <cublasLt.h>
 
 #include <cmath>
 
-using namespace plait::emulator::fixtures;
+using namespace plait::emulator::test;
 using plait::emulator::library_counts;
 
 namespace {
@@ -285,7 +286,7 @@ TEST_CASE("contradictory layouts are refused") {
   Product product(2, 3, 4);
   auto refused = [&](char const *words) {
     CHECK(product.search() == CUBLAS_STATUS_INVALID_VALUE);
-    check_one_report(words);
+    CHECK(contains(only_report(), words));
   };
   SUBCASE("overlapping columns") {
     product.b = layout(4, 3, 3);
@@ -313,7 +314,7 @@ TEST_CASE("misuses of a product are refused") {
   float *d = output.data();
   auto refused = [&](char const *words) {
     CHECK(product.multiply(a, input.data(), d) != CUBLAS_STATUS_SUCCESS);
-    check_one_report(words);
+    CHECK(contains(only_report(), words));
   };
 
   SUBCASE("less alignment than was promised") {
@@ -370,7 +371,7 @@ TEST_CASE("misuses of a product are refused") {
     product.add_bias(bias.data());
     REQUIRE(product.search() == CUBLAS_STATUS_SUCCESS);
     CHECK(product.multiply(a, a, d) == CUBLAS_STATUS_SUCCESS);
-    check_one_report("allocation");
+    CHECK(contains(only_report(), "out of bounds"));
   }
 }
 

@@ -1,5 +1,6 @@
+#include "fixtures.h"
 #include "support/cuda/libraries/counts.h"
-#include "support/cuda/libraries/fixtures.h"
+#include "support/cuda/libraries/test_array.h"
 
 #include <cudnn_graph.h>
 
@@ -7,7 +8,7 @@
 #include <cmath>
 #include <numeric>
 
-using namespace plait::emulator::fixtures;
+using namespace plait::emulator::test;
 using plait::emulator::library_counts;
 
 namespace {
@@ -354,7 +355,7 @@ TEST_CASE("misuses of a convolution are refused") {
   void *workspace = memory.data();
   auto refused = [&](char const *words) {
     CHECK(caller.execute(plan, pointers, workspace) != CUDNN_STATUS_SUCCESS);
-    check_one_report(words);
+    CHECK(contains(only_report(), words));
   };
 
   SUBCASE("less alignment than was declared") {
@@ -384,7 +385,7 @@ TEST_CASE("misuses of a convolution are refused") {
   SUBCASE("a short workspace") {
     Array<uint8_t> shorter{std::vector<uint8_t>(bytes - 1)};
     CHECK(caller.execute(plan, pointers, shorter.data()) == CUDNN_STATUS_SUCCESS);
-    check_one_report("allocation");
+    CHECK(contains(only_report(), "out of bounds"));
   }
   SUBCASE("a nondeterministic engine") {
     plan = caller.plan(backward_filter, wide, {nondeterministic});
@@ -396,7 +397,7 @@ TEST_CASE("misuses of a convolution are refused") {
     plan = caller.create(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
     refused("expected a finalized plan");
     CHECK(cudnnBackendFinalize(plan) == CUDNN_STATUS_BAD_PARAM);
-    check_one_report("needs a handle");
+    CHECK(contains(only_report(), "needs a handle"));
   }
   SUBCASE("the handle of another device") {
     REQUIRE(cudaSetDevice(1) == cudaSuccess);

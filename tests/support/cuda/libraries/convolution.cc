@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <functional>
 
-namespace plait::emulator {
+namespace plait::emulator::libraries {
 namespace {
 
 constexpr int64_t pixels_per_block = 256;
@@ -142,4 +142,4 @@ void convolve(Convolution const &convolution) {
   Convolver(convolution).run();
 }
 
-} // namespace plait::emulator
+} // namespace plait::emulator::libraries

@@ -2,7 +2,7 @@
 
 #include "support/cuda/libraries/strided.h"
 
-namespace plait::emulator {
+namespace plait::emulator::libraries {
 
 enum class Direction { forward, backward_data, backward_filter };
 
@@ -28,4 +28,4 @@ struct Convolution {
 /// For queued work.
 void convolve(Convolution const &convolution);
 
-} // namespace plait::emulator
+} // namespace plait::emulator::libraries

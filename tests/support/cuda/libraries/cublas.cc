@@ -10,7 +10,7 @@
 #include <cstring>
 #include <utility>
 
-namespace plait::emulator {
+namespace plait::emulator::libraries {
 namespace {
 
 constexpr int64_t workspace_alignment = 256;
@@ -184,9 +184,11 @@ float read_scale(char const *name, void const *scale) {
 }
 
 } // namespace
-} // namespace plait::emulator
+} // namespace plait::emulator::libraries
 
-using namespace plait::emulator;
+using namespace plait::emulator::libraries;
+using plait::emulator::enqueue;
+using plait::emulator::LibraryCounts;
 
 // NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
 

@@ -4,7 +4,7 @@
 
 #include <bit>
 
-namespace plait::emulator {
+namespace plait::emulator::libraries {
 namespace {
 
 /// Asks the real library, which keeps the descriptors.
@@ -166,4 +166,4 @@ Preferences read_preferences(cublasLtMatmulPreference_t preference) {
   return preferences;
 }
 
-} // namespace plait::emulator
+} // namespace plait::emulator::libraries

@@ -4,7 +4,7 @@
 
 #include <cublasLt.h>
 
-namespace plait::emulator {
+namespace plait::emulator::libraries {
 
 /// One matrix of a product, or a batch of them.
 struct Layout {
@@ -59,4 +59,4 @@ struct Preferences {
 
 Preferences read_preferences(cublasLtMatmulPreference_t preference);
 
-} // namespace plait::emulator
+} // namespace plait::emulator::libraries

@@ -9,7 +9,7 @@
 #include <algorithm>
 #include <span>
 
-namespace plait::emulator {
+namespace plait::emulator::libraries {
 namespace {
 
 constexpr int64_t workspace_alignment = 16;
@@ -150,9 +150,10 @@ void execute(cudnnHandle_t handle, cudnnBackendDescriptor_t plan_descriptor,
 }
 
 } // namespace
-} // namespace plait::emulator
+} // namespace plait::emulator::libraries
 
-using namespace plait::emulator;
+using namespace plait::emulator::libraries;
+using plait::emulator::LibraryCounts;
 
 // NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
 

@@ -10,7 +10,7 @@
 #include <memory>
 #include <string_view>
 
-namespace plait::emulator {
+namespace plait::emulator::libraries {
 namespace {
 
 constexpr std::string_view h100 = R"({
@@ -134,4 +134,4 @@ std::vector<cudnnBackendNumericalNote_t> numerical_notes_of(cudnnBackendDescript
   return notes;
 }
 
-} // namespace plait::emulator
+} // namespace plait::emulator::libraries

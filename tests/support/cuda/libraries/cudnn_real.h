@@ -4,7 +4,7 @@
 
 #include <vector>
 
-namespace plait::emulator {
+namespace plait::emulator::libraries {
 
 /// The real cuDNN's entry points, which the stand-in's hide. None of these needs a device.
 struct RealCudnn {
@@ -25,4 +25,4 @@ void describe_device_to(cudnnBackendDescriptor_t descriptor, cudnnBackendDescrip
 int64_t workspace_bytes_of(cudnnBackendDescriptor_t plan);
 std::vector<cudnnBackendNumericalNote_t> numerical_notes_of(cudnnBackendDescriptor_t plan);
 
-} // namespace plait::emulator
+} // namespace plait::emulator::libraries

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-namespace plait::emulator {
+namespace plait::emulator::libraries {
 namespace {
 
 /// The names that one kind of operation has for the same six things.
@@ -114,4 +114,4 @@ void *workspace_of(Record const &pack) {
   return found == pack.pointers.end() ? nullptr : found->second.at(0);
 }
 
-} // namespace plait::emulator
+} // namespace plait::emulator::libraries

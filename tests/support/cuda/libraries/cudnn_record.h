@@ -7,7 +7,7 @@
 #include <map>
 #include <memory>
 
-namespace plait::emulator {
+namespace plait::emulator::libraries {
 
 /// What a caller has told one cuDNN descriptor. The real library has checked all of it, but does
 /// not give back a graph's operations or a variant pack's pointers.
@@ -30,4 +30,4 @@ Convolution bind_convolution(Record const &plan, Record const &pack);
 /// Null if the pack has none.
 void *workspace_of(Record const &pack);
 
-} // namespace plait::emulator
+} // namespace plait::emulator::libraries

@@ -1,6 +1,6 @@
 #include "support/cuda/libraries/multiply.h"
 
-namespace plait::emulator {
+namespace plait::emulator::libraries {
 namespace {
 
 using Lanes = float __attribute__((vector_size(16)));
@@ -53,4 +53,4 @@ __attribute__((no_sanitize("address", "undefined"))) void add_product(int64_t m,
   }
 }
 
-} // namespace plait::emulator
+} // namespace plait::emulator::libraries

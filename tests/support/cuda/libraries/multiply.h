@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-namespace plait::emulator {
+namespace plait::emulator::libraries {
 
 /// A matrix on the host.
 struct Factor {
@@ -15,4 +15,4 @@ struct Factor {
 void add_product(int64_t m, int64_t n, int64_t k, Factor a, Factor b, double *sums,
                  int64_t sums_stride);
 
-} // namespace plait::emulator
+} // namespace plait::emulator::libraries

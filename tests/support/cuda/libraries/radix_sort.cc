@@ -7,7 +7,7 @@
 #include <bit>
 #include <cstring>
 
-namespace plait::emulator {
+namespace plait::emulator::libraries {
 namespace {
 
 /// The bits of a key that count, as a number that sorts the same way.
@@ -96,4 +96,4 @@ cudaError_t sort_pairs(void *storage, size_t &storage_bytes, PairSort const &sor
   });
 }
 
-} // namespace plait::emulator
+} // namespace plait::emulator::libraries

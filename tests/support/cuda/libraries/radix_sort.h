@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-namespace plait::emulator {
+namespace plait::emulator::libraries {
 
 /// A call of CUB's sort, with the types erased to keep its twin's header light.
 struct PairSort {
@@ -26,4 +26,4 @@ struct PairSort {
 cudaError_t sort_pairs(void *storage, size_t &storage_bytes, PairSort const &sort,
                        cudaStream_t stream);
 
-} // namespace plait::emulator
+} // namespace plait::emulator::libraries

@@ -3,18 +3,13 @@
 #include <algorithm>
 #include <cstring>
 
-namespace plait::emulator {
+namespace plait::emulator::libraries {
 namespace {
 
 std::mutex totals_mutex;
 LibraryCounts totals;
 
 } // namespace
-
-LibraryCounts library_counts() {
-  std::scoped_lock lock(totals_mutex);
-  return totals;
-}
 
 void count(int64_t LibraryCounts::*counter, bool happened) {
   std::scoped_lock lock(totals_mutex);
@@ -32,4 +27,9 @@ void scribble(void *workspace, size_t bytes) {
   std::memset(static_cast<char *>(workspace) + (bytes - end), 0xff, end);
 }
 
-} // namespace plait::emulator
+} // namespace plait::emulator::libraries
+
+plait::emulator::LibraryCounts plait::emulator::library_counts() {
+  std::scoped_lock lock(libraries::totals_mutex);
+  return libraries::totals;
+}

@@ -8,7 +8,7 @@
 #include <sstream>
 
 /// What the stand-ins share: refusing a call, counting, and keeping handles.
-namespace plait::emulator {
+namespace plait::emulator::libraries {
 
 /// Ends a call that the library's documentation forbids.
 template <class Status>
@@ -115,4 +115,4 @@ private:
   std::set<uintptr_t> live_;
 };
 
-} // namespace plait::emulator
+} // namespace plait::emulator::libraries

@@ -10,7 +10,7 @@
 #include <cmath>
 #include <utility>
 
-namespace plait::emulator {
+namespace plait::emulator::libraries {
 namespace {
 
 struct Run {
@@ -163,4 +163,4 @@ void blend(std::vector<double> &values, double alpha, double beta, Strided const
   }
 }
 
-} // namespace plait::emulator
+} // namespace plait::emulator::libraries

@@ -6,7 +6,7 @@
 #include <vector>
 
 /// Operands in device memory, and their conversion to and from packed host arrays.
-namespace plait::emulator {
+namespace plait::emulator::libraries {
 
 enum class Element { f32, f16, bf16, byte };
 
@@ -42,4 +42,4 @@ void store(Strided const &view, std::vector<double> const &values);
 /// For queued work: `values = alpha * values + beta * prior`. A beta of 0 reads nothing.
 void blend(std::vector<double> &values, double alpha, double beta, Strided const &prior);
 
-} // namespace plait::emulator
+} // namespace plait::emulator::libraries

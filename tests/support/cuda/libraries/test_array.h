@@ -1,16 +1,14 @@
 #pragma once
 
-#include "support/cuda/emulator.h"
-
+#include <cuda_runtime_api.h>
 #include <doctest/doctest.h>
 
 #include <memory>
-#include <ostream>
+#include <vector>
 
-/// For the tests of the stand-ins.
-namespace plait::emulator::fixtures {
+namespace plait::emulator::test {
 
-/// Device memory, aligned to 256 bytes.
+/// An operand for the tests of the stand-ins: device memory, aligned to 256 bytes.
 template <class T>
 class Array {
 public:
@@ -41,14 +39,4 @@ private:
   std::unique_ptr<void, decltype(&cudaFree)> memory_{nullptr, cudaFree};
 };
 
-/// Runs the queued work, and checks that one bug was reported, with `words` in its message.
-inline void check_one_report(std::string const &words) {
-  cudaDeviceSynchronize();
-  std::vector<std::string> reports = take_reports();
-  cudaGetLastError();
-  REQUIRE(reports.size() == 1);
-  CAPTURE(reports[0]);
-  CHECK(reports[0].find(words) != std::string::npos);
-}
-
-} // namespace plait::emulator::fixtures
+} // namespace plait::emulator::test
