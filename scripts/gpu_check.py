@@ -30,6 +30,8 @@ BUILD = ROOT / "build/gpu"
 
 # These share memory between threads, so they go first when time is short.
 COOPERATIVE = r"norm|softmax|reduce|entropy|attention|embedding|top_k|loss|linear"
+# Each takes one of the ten ports that compute-sanitizer tries.
+MOST_SANITIZERS = 8
 SANITIZER_TOOLS = {
     # The tests provoke errors of the runtime on purpose.
     "memcheck": ["--report-api-errors", "no"],
@@ -174,9 +176,11 @@ def sanitize(tool: str, jobs: int, log: Path, deadline: Deadline) -> Outcome:
         # One that was stopped may have found something by then.
         if run.status or re.search(r"^=+ (Invalid|Error: Race)", run.output, re.MULTILINE):
             return "failed", run.output
-        return "clean" if run.status == 0 else "out of time", run.output
+        if run.status == 0:
+            return "clean", run.output
+        return "clean until stopped" if own_log.exists() else "not reached", run.output
 
-    with ThreadPoolExecutor(jobs) as pool:
+    with ThreadPoolExecutor(min(jobs, MOST_SANITIZERS)) as pool:
         names = [entry["name"] for entry in entries]
         results = dict(zip(names, pool.map(check, entries), strict=True))
     log.write_text(
@@ -186,11 +190,11 @@ def sanitize(tool: str, jobs: int, log: Path, deadline: Deadline) -> Outcome:
     if counts["unsupported"]:
         return Outcome("skipped", "compute-sanitizer does not support this device")
     detail = f"{counts['clean']} of {len(results)} operators clean"
-    if counts["out of time"]:
-        detail += f"; no time for {counts['out of time']}"
+    for kind in ("clean until stopped", "not reached"):
+        detail += f"; {counts[kind]} {kind}" if counts[kind] else ""
     if failed := [name for name, (kind, _) in results.items() if kind == "failed"]:
         return Outcome("FAILED", f"{detail}; failed: {some(failed)}")
-    return Outcome("passed" if counts["clean"] else "skipped", detail)
+    return Outcome("passed" if counts["clean"] == len(results) > 0 else "partial", detail)
 
 
 def bench(log: Path, deadline: Deadline) -> Outcome:
@@ -200,16 +204,16 @@ def bench(log: Path, deadline: Deadline) -> Outcome:
     if not importlib.util.find_spec("torch"):
         passes = {"alone, since PyTorch is not installed": ["--no-peers"]}
     command: list[str | Path] = [sys.executable, ROOT / "bench/run.py", "--build", BUILD]
-    details, failed, timed = [], False, False
+    details, failed, finished = [], False, True
     for name, flags in passes.items():
         run = run_until(deadline, [*command, "--device", "cuda", "--rounds", "3", *flags], log)
         tables = re.sub(r"(?m)^bench: .*\n", "", run.output)
         print(tables, flush=True)
-        timed |= "## Plait" in tables
+        finished &= run.status == 0
         failed |= bool(run.status) or "## Failed to run" in tables
         ending = "done" if run.status == 0 else "failed" if run.status else "out of time"
         details.append(f"{name}: {ending}")
-    return Outcome("FAILED" if failed else "passed" if timed else "skipped", "; ".join(details))
+    return Outcome("FAILED" if failed else "passed" if finished else "partial", "; ".join(details))
 
 
 def minutes(text: str) -> float:
