@@ -1,13 +1,34 @@
-if(NOT PLAIT_CPU)
+if(NOT PLAIT_CPU AND NOT PLAIT_CUDA)
   return()
 endif()
 
-find_package(OpenMP REQUIRED)
-find_package(hwy REQUIRED)
-
-plait_add_test_program(kernels plait::kernels hwy::hwy OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
-target_sources(kernels-tests PRIVATE ../support/allocations.cc)
+plait_add_test_program(kernels plait::kernels)
 target_include_directories(kernels-tests PRIVATE ${PROJECT_SOURCE_DIR}/lib/kernels/src)
+target_include_directories(kernels-tests SYSTEM PRIVATE ${DLPack_INCLUDE_DIR})
+
+# Only the sources in cpu/ and cuda/ use the libraries of a back end.
+get_target_property(sources kernels-tests SOURCES)
+foreach(back_end cpu cuda)
+  string(TOUPPER PLAIT_${back_end} option)
+  if(NOT ${option})
+    list(FILTER sources EXCLUDE REGEX "/${back_end}/[^/]*$")
+  endif()
+  set_property(SOURCE harness/targets.cc custom_test.cc APPEND
+               PROPERTY COMPILE_DEFINITIONS ${option}=$<BOOL:${${option}}>)
+endforeach()
+set_target_properties(kernels-tests PROPERTIES SOURCES "${sources}")
+
+if(PLAIT_CPU)
+  find_package(OpenMP REQUIRED COMPONENTS CXX)
+  find_package(hwy REQUIRED)
+  target_sources(kernels-tests PRIVATE ../support/allocations.cc)
+  target_link_libraries(kernels-tests PRIVATE hwy::hwy OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+endif()
+
+find_package(Threads REQUIRED)
+target_link_libraries(kernels-tests PRIVATE Threads::Threads)
+plait_test_with_cuda(kernels-tests)
+plait_emulate(kernels-tests cuda/sum_of_products.cu)
 
 # Finite differences run each reference thousands of times.
 file(GLOB references ops/*.cc)
@@ -18,5 +39,8 @@ file(
   GENERATE
   OUTPUT entries.cmake
   CONTENT "set(program \"$<TARGET_FILE:kernels-tests>\")
+set(has_cpu $<BOOL:${PLAIT_CPU}>)
+set(has_cuda $<BOOL:${PLAIT_CUDA}>)
+set(has_gpu $<BOOL:${PLAIT_TEST_GPU}>)
 include(\"${CMAKE_CURRENT_SOURCE_DIR}/entries.cmake\")\n")
 set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${CMAKE_CURRENT_BINARY_DIR}/entries.cmake)

@@ -53,7 +53,7 @@ void for_each_result(OpAttrs const &attrs, Array const &x,
   for_each_target([&](Target const &target) { body(run_checked(target.device(1), problem)); });
 }
 
-TEST_CASE("unary functions are accurate over the whole range of floats") {
+DEVICE_TEST_CASE("unary functions are accurate over the whole range of floats") {
   Array const x = sweep();
   for (UnaryOp const op : every<UnaryOp>()) {
     for_each_result(UnaryAttrs{op}, x, [&](Results const &results) {
@@ -64,7 +64,7 @@ TEST_CASE("unary functions are accurate over the whole range of floats") {
   }
 }
 
-TEST_CASE("activations and their derivatives are accurate over the whole range of floats") {
+DEVICE_TEST_CASE("activations and their derivatives are accurate over the whole range of floats") {
   Array const x = sweep();
   for (Activation const op : every<Activation>()) {
     auto const function = [&](double at) { return activate(op, at); };

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "kernels/harness/targets.h"
 #include "plait/kernels/tensor.h"
 #include "support/errors.h"
 
@@ -36,6 +37,37 @@ TEST_CASE("host memory is aligned and whole") {
   }
 }
 
+DEVICE_TEST_CASE("a device's memory and its host memory are aligned and whole") {
+  Device const device = test_device();
+  CHECK(device.allocator().device() == device.id());
+  CHECK(device.host_allocator().device() == DeviceId{});
+  for (size_t const bytes : {1, 1000, 5 << 20}) {
+    Buffer const there = device.allocator().allocate(bytes, device.stream());
+    Buffer const here = device.host_allocator().allocate(bytes);
+    for (Buffer const *const buffer : {&there, &here}) {
+      CHECK(buffer->size() == bytes);
+      CHECK(reinterpret_cast<uintptr_t>(buffer->data()) % buffer_alignment == 0);
+    }
+    std::string const sent(bytes, 'x');
+    platform().copy_bytes(device, sent.data(), there.data(), bytes);
+    platform().copy_bytes(device, there.data(), here.data(), bytes);
+    CHECK((std::string_view{reinterpret_cast<char const *>(here.data()), bytes} == sent));
+  }
+}
+
+DEVICE_TEST_CASE("a device that ran out of memory says so, and goes on working") {
+  Device const device = test_device();
+  for (size_t const bytes : {size_t{1} << 60U, SIZE_MAX}) {
+    check_error<OutOfMemory>([&] { device.allocator().allocate(bytes); }, to_string(device.id()));
+    check_error<OutOfMemory>([&] { device.host_allocator().allocate(bytes); }, "cpu");
+  }
+  Tensor tensor{device.allocator(), {{1}}};
+  fill_tensor(device, device.stream(), tensor.view(), 3);
+  float value = 0;
+  platform().copy_bytes(device, tensor.view().data, &value, sizeof(value));
+  CHECK(value == 3);
+}
+
 TEST_CASE("a buffer goes back to its allocator once, on its stream") {
   auto const fixed = std::make_shared<FixedAllocator>();
   int queue = 0;
@@ -58,9 +90,10 @@ TEST_CASE("a refusal to allocate is an OutOfMemory that gives the amount") {
   check_error([] { return Allocator{nullptr}; }, "null");
 }
 
-TEST_CASE("TrackingAllocator counts calls, bytes and their peak") {
-  auto const tracking = std::make_shared<TrackingAllocator>(Allocator::host());
+DEVICE_TEST_CASE("TrackingAllocator counts calls, bytes and their peak") {
+  auto const tracking = std::make_shared<TrackingAllocator>(test_device().allocator());
   Allocator const allocator{tracking};
+  CHECK(allocator.device() == test_device().id());
   Tensor const kept{allocator, {{5, 5}}};
   allocator.allocate(1000);
   Buffer const small = allocator.allocate(10);

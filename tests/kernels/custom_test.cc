@@ -1,6 +1,8 @@
 #include "kernels/harness/call.h"
 #include "kernels/harness/expected.h"
+#include "kernels/harness/targets.h"
 #include "kernels/harness/variations.h"
+#include "kernels/sum_of_products.h"
 #include "plait/kernels/custom_kernel.h"
 #include "support/errors.h"
 
@@ -21,6 +23,12 @@ public:
   }
 };
 
+void run_on_host(SumOfProducts const &job) {
+  for (int64_t i = 0; i < job.count; ++i) {
+    job.compute(i);
+  }
+}
+
 /// It knows only row-major float32, and how to overwrite a gradient.
 class ScaleKernel final : public Kernel {
 public:
@@ -32,34 +40,37 @@ public:
     needs.backward_reads_input[0] = true;
   }
 
-  void forward(CallContext const &, ForwardTensors const &tensors) const override {
-    scale(tensors.inputs[0], tensors.weights[0], tensors.outputs[0]);
+  void forward(CallContext const &context, ForwardTensors const &tensors) const override {
+    multiply(context.stream, tensors.inputs[0], tensors.weights[0], tensors.outputs[0]);
   }
 
-  void backward(CallContext const &, BackwardTensors const &tensors) const override {
+  void backward(CallContext const &context, BackwardTensors const &tensors) const override {
+    ConstTensorView const &dy = tensors.output_gradients[0];
     if (wants_input_) {
-      scale(tensors.output_gradients[0], tensors.forward.weights[0], tensors.input_gradients[0]);
+      multiply(context.stream, dy, tensors.forward.weights[0], tensors.input_gradients[0]);
     }
     if (wants_weight_) {
-      auto const x = tensors.forward.inputs[0].elements<float>();
-      auto const dy = tensors.output_gradients[0].elements<float>();
-      auto const dw = tensors.weight_gradients[0].elements<float>();
-      std::ranges::fill(dw, 0);
-      for (size_t i = 0; i < x.size(); ++i) {
-        dw[i % dw.size()] += gain_ * x[i] * dy[i];
-      }
+      multiply(context.stream, dy, tensors.forward.inputs[0], tensors.weight_gradients[0]);
     }
   }
 
 private:
-  void scale(ConstTensorView const &from, ConstTensorView const &weight,
-             TensorView const &to) const {
-    auto const x = from.elements<float>();
-    auto const w = weight.elements<float>();
-    auto const y = to.elements<float>();
-    for (size_t i = 0; i < x.size(); ++i) {
-      y[i] = gain_ * x[i] * w[i % w.size()];
+  void multiply([[maybe_unused]] Stream stream, ConstTensorView const &a, ConstTensorView const &b,
+                TensorView const &to) const {
+    SumOfProducts const job{.a = static_cast<float const *>(a.data),
+                            .b = static_cast<float const *>(b.data),
+                            .to = static_cast<float *>(to.data),
+                            .a_count = a.size(),
+                            .b_count = b.size(),
+                            .count = to.size(),
+                            .gain = gain_};
+#if PLAIT_CUDA
+    if (stream.device.kind == DeviceKind::cuda) {
+      CHECK(launch_on_gpu(job, stream.handle));
+      return;
     }
+#endif
+    run_on_host(job);
   }
 
   float gain_;
@@ -90,29 +101,31 @@ void reference(OpAttrs const &, ReferenceCall const &call) {
   });
 }
 
-TEST_CASE("a custom kernel for plain floats serves every dtype, order and gradient mode") {
-  Case const of{CustomAttrs{std::make_shared<RunnableScale>(DeviceKind::cpu), {{"gain", 3.0}}},
-                {floats(2, 3, 4, 5)}};
+DEVICE_TEST_CASE("a custom kernel for plain floats serves every dtype, order and gradient mode") {
+  auto const op = std::make_shared<RunnableScale>(test_device().id().kind);
+  Case const of{CustomAttrs{op, {{"gain", 3.0}}}, {floats(2, 3, 4, 5)}};
   for (Variation const &variation : variations()) {
     INFO("variation: ", variation.name);
     Case const run = variation.sizes == Sizes::empty_batch ? *resized(of, 0, 0) : of;
     Expected const expected{reference, make_problem(run, variation.dtype, variation.mode), 1};
     KernelSetup const setup =
         setup_for(variation, expected.problem(), *bounds_for(variation.sizes, of));
-    expected.check(run_checked(Device::cpu(variation.threads), setup, expected.problem(),
+    expected.check(run_checked(test_device(variation.threads), setup, expected.problem(),
                                variation.misaligned, expected.prior_gradients()),
                    setup);
   }
 }
 
-TEST_CASE("a custom operator without a kernel is refused by name") {
+DEVICE_TEST_CASE("a custom operator without a kernel is refused by name") {
   auto const check_refused = [](std::shared_ptr<CustomOp const> const &op, std::string_view cause) {
     Problem const problem = make_problem({CustomAttrs{op}, {floats(2, 3)}});
-    check_error<Unsupported>([&] { init_kernel(Device::cpu(1), problem.attrs, setup_of(problem)); },
+    check_error<Unsupported>([&] { init_kernel(test_device(), problem.attrs, setup_of(problem)); },
                              "scale: ", cause);
   };
   check_refused(std::make_shared<Scale>(), "derive from CustomKernels");
-  check_refused(std::make_shared<RunnableScale>(DeviceKind::cuda), "no kernel for cpu");
+  DeviceId const device = test_device().id();
+  DeviceKind const other = device.kind == DeviceKind::cpu ? DeviceKind::cuda : DeviceKind::cpu;
+  check_refused(std::make_shared<RunnableScale>(other), "no kernel for " + to_string(device));
 }
 
 } // namespace

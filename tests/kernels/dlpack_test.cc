@@ -2,6 +2,7 @@
 
 #include "kernels/harness/guarded.h"
 #include "kernels/harness/op_table.h"
+#include "kernels/harness/targets.h"
 #include "plait/kernels/dlpack.h"
 #include "support/errors.h"
 
@@ -17,16 +18,20 @@ struct Produced {
       {data.data(), {kDLCPU, 0}, 3, {kDLFloat, 32, 1}, shape.data(), strides.data(), 0}};
 };
 
-TEST_CASE("views come back from DLPack as they went") {
+DEVICE_TEST_CASE("views come back from DLPack as they went") {
+  Device const device = test_device();
   for (DType const dtype : every<DType>()) {
     for (Dims const &dims : {Dims{}, Dims{2, 3, 4, 5}, Dims{2, 1, 1, 5}, Dims{2, 0, 3}}) {
       for (Order const order : {Order::row_major, Order::channels_last, Order::scrambled}) {
-        Tensor tensor{Allocator::host(), {dims, dtype}, order_of(order, dims.rank())};
+        Tensor tensor{device.allocator(), {dims, dtype}, order_of(order, dims.rank())};
         INFO(to_string(tensor.shape()));
         DLManagedTensor *const managed = to_dlpack(tensor.view());
+        CHECK(managed->dl_tensor.device.device_type ==
+              (device.id().kind == DeviceKind::cpu ? kDLCPU : kDLCUDA));
         TensorView const view = from_dlpack(*managed);
         managed->deleter(managed);
         CHECK(view.data == tensor.view().data);
+        CHECK(view.device == device.id());
         CHECK(view.shape == tensor.shape());
         CHECK(same_layout(dims, view.order, tensor.view().order));
       }

@@ -4,6 +4,7 @@
 
 #include "kernels/harness/call.h"
 #include "kernels/harness/compare.h"
+#include "kernels/harness/targets.h"
 
 namespace plait::test {
 namespace {
@@ -12,7 +13,7 @@ namespace {
 Array mask(double p, Randomness const &randomness = {}, int64_t samples = 400) {
   Problem problem = make_problem({DropoutAttrs{p}, {floats(samples, 501)}, {{"input", 1, 2}}});
   problem.randomness = randomness;
-  Array kept = run_checked(Device::cpu(3), problem).outputs[0];
+  Array kept = run_checked(test_device(3), problem).outputs[0];
   for (double &value : kept.values) {
     value = value != 0 ? 1 : 0;
   }
@@ -31,14 +32,14 @@ void check_overlap(Array const &a, Array const &b, double fraction) {
 
 // The table checks each mask exactly, with every thread count, order and dtype.
 
-TEST_CASE("dropout keeps 1 - p of the elements") {
+DEVICE_TEST_CASE("dropout keeps 1 - p of the elements") {
   for (double const p : {0.0, 0.001, 0.1, 0.5, 0.99, 1.0}) {
     Array const kept = mask(p);
     check_overlap(kept, kept, 1 - p);
   }
 }
 
-TEST_CASE("the masks of other steps, seeds and names are independent") {
+DEVICE_TEST_CASE("the masks of other steps, seeds and names are independent") {
   constexpr int64_t far = int64_t{1} << 32;
   Array const first = mask(0.5, {"a", 0, 0, 0});
   for (Randomness const &other : std::vector<Randomness>{{"b", 0, 0, 0},
@@ -51,7 +52,7 @@ TEST_CASE("the masks of other steps, seeds and names are independent") {
   }
 }
 
-TEST_CASE("a micro-batch gets its part of the batch's mask") {
+DEVICE_TEST_CASE("a micro-batch gets its part of the batch's mask") {
   // In the second, the count of Philox blocks passes 2^32 within the micro-batch.
   for (int64_t const start : {int64_t{0}, (int64_t{4} << 32) / 501 - 4}) {
     Array const whole = dropout_factors({.first_sample = start}, {7, 501}, 0.5);

@@ -1,26 +1,46 @@
-# CTest reads this. It asks `program` which operators there are, and makes an entry for each.
+# CTest reads this. It asks `program` which operators there are, and makes an entry for each on
+# each back end. `has_cpu`, `has_cuda` and `has_gpu` say what the program was built for.
 
-function(add_entry name filter)
-  add_test(${name} ${program} ${filter})
+# add_entry(<name> <doctest's flags>... [LABELS <label>...] [ENVIRONMENT <setting>...])
+function(add_entry name)
+  cmake_parse_arguments(entry "" "" "LABELS;ENVIRONMENT" ${ARGN})
+  add_test(${name} ${program} ${entry_UNPARSED_ARGUMENTS})
+  if(name MATCHES "^cuda\\.")
+    list(APPEND entry_LABELS cuda)
+  endif()
   # The tests use more threads than a small machine has cores, so idle ones must not spin.
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT "OMP_WAIT_POLICY=passive;${ARGN}")
+  list(APPEND entry_ENVIRONMENT OMP_WAIT_POLICY=passive)
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${entry_ENVIRONMENT}" LABELS
+                                          "${entry_LABELS}")
 endfunction()
 
-add_entry(kernels --test-case-exclude=op.*,large.*)
+function(add_large_entry prefix)
+  add_entry(${prefix}kernels.large --test-case=${prefix}large.* LABELS large)
+  set_tests_properties(${prefix}kernels.large PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped: ")
+endfunction()
 
-add_entry(kernels.large --test-case=large.*)
-set_tests_properties(kernels.large PROPERTIES LABELS large SKIP_REGULAR_EXPRESSION "Skipped: ")
+add_entry(kernels --test-case-exclude=op.*,large.*,cuda.*)
 
 if(EXISTS ${program})
-  execute_process(COMMAND ${program} --list-test-cases --test-case=op.* OUTPUT_VARIABLE listing
-                          COMMAND_ERROR_IS_FATAL ANY)
-  string(REGEX MATCHALL "op\\.[a-z0-9_]+" operators "${listing}")
+  execute_process(COMMAND ${program} --list-test-cases --test-case=op.*,cuda.op.*
+                  OUTPUT_VARIABLE listing COMMAND_ERROR_IS_FATAL ANY)
+  string(REGEX MATCHALL "(cuda\\.)?op\\.[a-z0-9_]+" operators "${listing}")
   foreach(operator IN LISTS operators)
     add_entry(${operator} --test-case=${operator})
   endforeach()
 endif()
 
-# Held to AVX2, oneDNN has no bfloat16 and picks other layouts.
-foreach(operator op.batch_matmul op.conv2d op.linear)
-  add_entry(${operator}.avx2 --test-case=${operator} ONEDNN_MAX_CPU_ISA=AVX2)
-endforeach()
+if(has_cpu)
+  add_large_entry("")
+  # Held to AVX2, oneDNN has no bfloat16 and picks other layouts.
+  foreach(operator op.batch_matmul op.conv2d op.linear)
+    add_entry(${operator}.avx2 --test-case=${operator} ENVIRONMENT ONEDNN_MAX_CPU_ISA=AVX2)
+  endforeach()
+endif()
+
+if(has_cuda)
+  add_entry(cuda.kernels --test-case=cuda.* --test-case-exclude=cuda.op.*,cuda.large.*)
+  if(has_gpu)
+    add_large_entry(cuda.)
+  endif()
+endif()

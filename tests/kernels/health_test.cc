@@ -6,6 +6,7 @@
 #include "kernels/harness/guarded.h"
 #include "kernels/harness/targets.h"
 #include "plait/kernels/update.h"
+#include "support/errors.h"
 
 namespace plait::test {
 namespace {
@@ -17,26 +18,37 @@ StepValues after_clipping(Device const &device, DType dtype, std::vector<Array> 
   std::vector<GuardedTensor> tensors;
   std::vector<ConstTensorView> views(gradients.size());
   std::ranges::transform(gradients, views.begin(), [&](Array const &gradient) {
-    return tensors.emplace_back(device, dtype, gradient, Placing{.misaligned = true}).view();
+    Placing const placing{.misaligned = tensors.size() % 2 == 0};
+    return tensors.emplace_back(device, dtype, gradient, placing).view();
   });
+  GuardedTensor const workspace{device,
+                                {{static_cast<int64_t>(clip_workspace(device))}, DType::uint8}};
   DeviceValues const values{device, {.gradient_scale = scale}};
-  clip_kernel(device, values.context(), views, max_norm);
+  CallContext context = values.context(workspace.memory());
+  platform().check_only_queues(device, [&](Stream stream) {
+    context.stream = stream;
+    clip_kernel(device, context, views, max_norm);
+  });
+  CHECK(workspace.guards_intact());
   return values.read();
 }
 
-TEST_CASE("clipping lowers the gradients' scale only if their norm is too large") {
+doctest::Approx near(double value) {
+  return doctest::Approx(value).epsilon(1e-6).scale(0);
+}
+
+DEVICE_TEST_CASE("clipping lowers the gradients' scale only if their norm is too large") {
   for_each_target([](Target const &target) {
     for (DType const dtype : floating) {
       Random random;
       std::vector<Array> gradients;
       double squares = 0;
-      for (Dims const &dims : {Dims{}, Dims{0}, Dims{3, 7}, Dims{70001}}) {
+      for (Dims const &dims : {Dims{}, Dims{0}, Dims{3, 7}, Dims{70001}, Dims{4099}}) {
         for (double const value : gradients.emplace_back(random.array({dims, dtype})).values) {
           squares += value * value;
         }
       }
       double const norm = std::sqrt(squares) / 2;
-      auto const near = [](double value) { return doctest::Approx(value).epsilon(1e-6).scale(0); };
       StepValues const kept = after_clipping(target.device(3), dtype, gradients, 0.5, 2 * norm);
       CHECK(kept.gradient_norm == near(norm));
       CHECK(kept.gradient_scale == 0.5);
@@ -48,14 +60,64 @@ TEST_CASE("clipping lowers the gradients' scale only if their norm is too large"
   });
 }
 
-TEST_CASE("a gradient that is not finite is a fault") {
+DEVICE_TEST_CASE("a gradient that is not finite is a fault") {
   for (double const value : {HUGE_VAL, std::nan("")}) {
-    CHECK(after_clipping(Device::cpu(1), DType::float32, {{{2}, {1, value}}}, 1, 1).fault.fault ==
+    CHECK(after_clipping(test_device(), DType::float32, {{{2}, {1, value}}}, 1, 1).fault.fault ==
           Fault::non_finite_gradient);
   }
 }
 
-TEST_CASE("check_finite_kernel finds one NaN or infinity anywhere") {
+DEVICE_TEST_CASE("clipping takes any number of gradients, and blames the last that is not finite") {
+  Device const device = test_device(3);
+  std::vector<Array> gradients;
+  double squares = 0;
+  for (int64_t i = 0; i < 700; ++i) {
+    int64_t const size = i % 7 * 4;
+    gradients.push_back({{size}, std::vector(size, 0.5 * static_cast<double>(i % 5))});
+    for (double const value : gradients.back().values) {
+      squares += value * value;
+    }
+  }
+  CHECK(after_clipping(device, DType::bfloat16, gradients, 1, 1).gradient_norm ==
+        near(std::sqrt(squares)));
+
+  gradients[3][0] = std::nan("");
+  gradients[611][5] = HUGE_VAL;
+  StepValues const spoiled = after_clipping(device, DType::bfloat16, gradients, 0.5, 1);
+  CHECK(spoiled.fault.fault == Fault::non_finite_gradient);
+  CHECK(spoiled.fault.value == 611);
+  CHECK(spoiled.gradient_scale == 0.5);
+
+  for (std::vector<Array> const &none : {std::vector<Array>{}, {Array{{0}}}}) {
+    StepValues const values = after_clipping(device, DType::float32, none, 0.5, 1);
+    CHECK((values.gradient_norm == 0 && values.gradient_scale == 0.5));
+  }
+}
+
+CUDA_TEST_CASE("clipping is refused without its workspace") {
+  Device const device = test_device();
+  GuardedTensor const gradient{device, DType::float32, {{3}}};
+  std::array<ConstTensorView, 1> const views{gradient.view()};
+  check_error([&] { clip_kernel(device, DeviceValues{device}.context(), views, 1); }, "workspace",
+              std::to_string(clip_workspace(device)));
+}
+
+DEVICE_TEST_CASE("check_finite_kernel keeps the first fault") {
+  Device const device = test_device();
+  GuardedTensor const empty{device, {{0}}};
+  GuardedTensor const bad{device, {{5000}}, {.misaligned = true}};
+  DeviceValues const values{device};
+  CallContext context = values.context();
+  platform().check_only_queues(device, [&](Stream stream) {
+    context.stream = stream;
+    check_finite_kernel(device, context, empty.view(), 1);
+    check_finite_kernel(device, context, bad.view(), 2);
+    check_finite_kernel(device, context, bad.view(), 3);
+  });
+  CHECK(values.read().fault.source == 2);
+}
+
+DEVICE_TEST_CASE("check_finite_kernel finds one NaN or infinity anywhere") {
   for_each_target([](Target const &target) {
     Device const device = target.device(3);
     for (DType const dtype : floating) {
@@ -63,8 +125,8 @@ TEST_CASE("check_finite_kernel finds one NaN or infinity anywhere") {
         Array array{{70001}};
         array[position] = value;
         DeviceValues const values{device};
-        check_finite_kernel(device, values.context(), GuardedTensor{device, dtype, array}.view(),
-                            7);
+        GuardedTensor const tensor{device, dtype, array};
+        check_finite_kernel(device, values.context(), tensor.view(), 7);
         return values.read().fault;
       };
       CHECK(fault_with(5, dtype == DType::float16 ? 65504 : 3e38).fault == Fault::none);

@@ -21,7 +21,7 @@ struct Draw {
 };
 
 Array draw(Initializer const &initializer, Draw const &how = {}) {
-  Device const device = Device::cpu(how.threads);
+  Device const device = test_device(how.threads);
   GuardedTensor const tensor{device, how.shape, how.placing};
   initialize_kernel(device, device.stream(), initializer, how.seed, how.name, tensor.view(),
                     how.piece);
@@ -70,7 +70,7 @@ void check_normal(Initializer const &initializer, double mean, double deviation,
       high);
 }
 
-TEST_CASE("initializers draw from their distributions") {
+DEVICE_TEST_CASE("initializers draw from their distributions") {
   check_uniform(UniformInitializer{-1, 3}, -1, 3);
   check_normal(NormalInitializer{2, 0.5}, 2, 0.5);
   check_normal(TruncatedNormalInitializer{1, 2, -1, 2}, 1, 2, -1, 2);
@@ -82,7 +82,7 @@ TEST_CASE("initializers draw from their distributions") {
   check_normal(KaimingInitializer{}, 0, std::sqrt(2.0 / 2500));
 }
 
-TEST_CASE("normal values have their moments, and nothing in common with any others") {
+DEVICE_TEST_CASE("normal values have their moments, and nothing in common with any others") {
   Array const values = draw(NormalInitializer{});
   double const error = 5 / std::sqrt(values.size());
   CHECK(std::abs(correlation(values, draw(ConstantInitializer{1}))) < error);
@@ -96,7 +96,7 @@ TEST_CASE("normal values have their moments, and nothing in common with any othe
   }
 }
 
-TEST_CASE("initial values depend on no thread count, order, target, dtype or cut") {
+DEVICE_TEST_CASE("initial values depend on no thread count, order, target, dtype or cut") {
   for (Initializer const &initializer : std::vector<Initializer>{
            GlorotInitializer{}, KaimingInitializer{}, TruncatedNormalInitializer{}}) {
     INFO(to_string(initializer));
@@ -120,7 +120,35 @@ TEST_CASE("initial values depend on no thread count, order, target, dtype or cut
   }
 }
 
-TEST_CASE("zero_row clears one row of the whole tensor and changes no other") {
+DEVICE_TEST_CASE("initial values have the same bits on every device") {
+  // Recorded, so that this also holds between builds that each have one back end.
+  struct Known {
+    Initializer initializer;
+    std::array<uint64_t, 3> digests;
+  };
+  std::vector<Known> const table{
+      {UniformInitializer{-1, 3}, {0xe37ab976dd168fb5, 0x9ed8802a68470000, 0x7ba0b3beec130000}},
+      {NormalInitializer{2, 0.5}, {0x73b514f58e7e6935, 0x27871e4171bfe000, 0x85b1cb8709690000}},
+      {TruncatedNormalInitializer{1, 2, -1, 2},
+       {0x1c6c2528fd654b85, 0x3b1f25fc3cf0c000, 0x6edd5a2ff0cd0000}},
+      {GlorotInitializer{}, {0xe89aabf1bb0e6f29, 0xdeb1bf7036618000, 0xa5e5aba1cb490000}},
+      {KaimingInitializer{}, {0xd3c3f4b671dcddb8, 0x5f4f42ade3712000, 0xda0a9c224d5f0000}},
+  };
+  std::array const dtypes{DType::float32, DType::float16, DType::bfloat16};
+  for (Known const &known : table) {
+    for (size_t i = 0; i < dtypes.size(); ++i) {
+      INFO(to_string(known.initializer), " as ", name_of(dtypes[i]));
+      uint64_t digest = 0;
+      for (double const value :
+           draw(known.initializer, {.shape = {{7, 11, 13}, dtypes[i]}}).values) {
+        digest = digest * 1'000'003 + std::bit_cast<uint32_t>(static_cast<float>(value));
+      }
+      CHECK(digest == known.digests[i]);
+    }
+  }
+}
+
+DEVICE_TEST_CASE("zero_row clears one row of the whole tensor and changes no other") {
   NormalInitializer const padded{.mean = 1, .zero_row = 3};
   Array expected = draw(NormalInitializer{1}, {.shape = {{6, 7}}});
   std::fill_n(&expected(3, 0), 7, 0);
@@ -134,7 +162,7 @@ TEST_CASE("zero_row clears one row of the whole tensor and changes no other") {
   check_error([&] { draw(padded, {.shape = {{3, 7}}}); }, "[3, 7] has no row 3");
 }
 
-TEST_CASE("positions beyond 2^32 have values of their own") {
+DEVICE_TEST_CASE("positions beyond 2^32 have values of their own") {
   auto const row = [](int64_t index) {
     return draw(UniformInitializer{},
                 {.shape = {{1, 8}}, .piece = Piece{{64, int64_t{1} << 32}, {index, 0}}});
@@ -144,13 +172,13 @@ TEST_CASE("positions beyond 2^32 have values of their own") {
   }
 }
 
-TEST_CASE("a constant fills any dtype and size") {
+DEVICE_TEST_CASE("a constant fills any dtype and size") {
   check_close(draw(ConstantInitializer{-3}, {.shape = {{2}, DType::int64}}), {{2}, {-3, -3}});
   check_close(draw(ConstantInitializer{0.5}, {.shape = {{}, DType::float16}}), {{}, {0.5}});
   CHECK(draw(NormalInitializer{}, {.shape = {{3, 0}}}).size() == 0);
 }
 
-TEST_CASE("a piece outside its tensor is refused") {
+DEVICE_TEST_CASE("a piece outside its tensor is refused") {
   auto const check_refused = [](Piece const &piece) {
     check_error([&] { draw(NormalInitializer{}, {.shape = {{2, 3}}, .piece = piece}); }, "[2, 3]",
                 to_string(piece.whole));

@@ -1,5 +1,5 @@
-// Tensors of more than 2^31 elements. Inputs are zero but for their last rows, so only outputs take
-// up memory.
+// Tensors of more than 2^31 elements. Inputs are zero but for their last rows, so on the host only
+// outputs take up memory.
 
 #include <cmath>
 #include <fstream>
@@ -7,6 +7,8 @@
 #include <doctest/doctest.h>
 #include <sys/mman.h>
 
+#include "kernels/harness/guarded.h"
+#include "kernels/harness/targets.h"
 #include "plait/kernels/kernel.h"
 
 namespace plait::test {
@@ -15,35 +17,67 @@ namespace {
 constexpr int64_t columns = 1024;
 constexpr int64_t rows = (int64_t{1} << 31) / columns + 3;
 
-/// bfloat16 zeros that take up memory only where they are written.
-class Mapped {
-public:
-  explicit Mapped(Dims const &dims) : view_{nullptr, {dims, DType::bfloat16}} {
-    view_.data = mmap(nullptr, byte_count(view_.shape), PROT_READ | PROT_WRITE,
-                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    REQUIRE(view_.data != MAP_FAILED);
-    madvise(view_.data, byte_count(view_.shape), MADV_HUGEPAGE);
+/// Zeros that take up memory only where they are written.
+struct MappingAllocator final : IAllocator {
+  DeviceId device() const override { return {}; }
+
+  void *allocate(size_t bytes, size_t, Stream) override {
+    void *const data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    REQUIRE(data != MAP_FAILED);
+    madvise(data, bytes, MADV_HUGEPAGE);
+    return data;
   }
-  Mapped(Mapped const &) = delete;
-  Mapped &operator=(Mapped const &) = delete;
-  ~Mapped() { munmap(view_.data, byte_count(view_.shape)); }
+
+  void deallocate(void *data, size_t bytes, size_t, Stream) noexcept override {
+    munmap(data, bytes);
+  }
+};
+
+bool is_host(Device const &device) {
+  return device.id() == DeviceId{};
+}
+
+/// A tensor that starts out as zeros, and whose elements the host reaches one by one.
+template <class T = BFloat16>
+class Zeros {
+public:
+  explicit Zeros(Dims const &dims)
+      : tensor_(is_host(device_) ? Allocator{std::make_shared<MappingAllocator>()}
+                                 : device_.allocator(),
+                {dims, dtype_of<T>()}),
+        view_(tensor_.view()) {
+    if (!is_host(device_)) {
+      fill_tensor(device_, device_.stream(), view_, 0);
+    }
+  }
 
   TensorView view() const { return view_; }
 
   /// The same memory under other sizes.
   TensorView view(Dims const &dims, DimOrder order = {}) const {
-    return {view_.data, {dims, DType::bfloat16}, order};
+    return {view_.data, {dims, view_.dtype()}, order, view_.device};
   }
 
   /// A negative position counts from the end.
-  float operator[](int64_t position) const { return static_cast<float>(element(position)); }
-  void set(int64_t position, float value) const { element(position) = BFloat16{value}; }
-
-private:
-  BFloat16 &element(int64_t position) const {
-    return view_.elements<BFloat16>()[position < 0 ? view_.size() + position : position];
+  float operator[](int64_t position) const {
+    T element{};
+    platform().copy_bytes(device_, address(position), &element, sizeof(T));
+    return static_cast<float>(element);
   }
 
+  void set(int64_t position, float value) const {
+    T const element{value};
+    platform().copy_bytes(device_, &element, address(position), sizeof(T));
+  }
+
+private:
+  T *address(int64_t position) const {
+    return static_cast<T *>(view_.data) + (position < 0 ? view_.size() + position : position);
+  }
+
+  Device device_ = test_device();
+  Tensor tensor_;
   TensorView view_;
 };
 
@@ -60,12 +94,11 @@ int64_t available_bytes() {
   return std::min(kibibytes * 1024, is_limited ? limit : INT64_MAX);
 }
 
-Device const device = Device::cpu(3);
-
 /// Runs forward and, if `input_gradient` is given, backward with the output as its own gradient.
 void run(OpAttrs const &attrs, std::vector<ConstTensorView> const &inputs, TensorView output,
          std::vector<ConstTensorView> const &weights = {},
          std::optional<TensorView> const &input_gradient = std::nullopt) {
+  Device const device = test_device(3);
   std::vector<TensorShape> shapes(inputs.size());
   std::ranges::transform(inputs, shapes.begin(), &ConstTensorView::shape);
   KernelSetup setup = make_setup(attrs, shapes, Mode::inference);
@@ -75,22 +108,28 @@ void run(OpAttrs const &attrs, std::vector<ConstTensorView> const &inputs, Tenso
     setup.inputs[0].gradient = GradientMode::overwrite;
   }
   PerDeviceState const state = init_kernel(device, attrs, setup);
-  REQUIRE(state.needs().saved.empty());
+  std::vector<Tensor> saved;
+  std::vector<TensorView> saved_views;
+  for (TensorShape const &shape : state.needs().saved) {
+    saved_views.push_back(saved.emplace_back(device.allocator(), shape).view());
+  }
   Buffer const workspace = device.allocator().allocate(
       std::max(state.needs().forward_workspace, state.needs().backward_workspace));
-  StepValues values;
-  CallContext const context{device.stream(), workspace.bytes(), &values};
-  ForwardTensors const tensors{inputs, weights, {}, {&output, 1}};
+  DeviceValues const values{device};
+  CallContext const context = values.context(workspace.bytes());
+  ForwardTensors const tensors{inputs, weights, {}, {&output, 1}, saved_views};
   forward_kernel(context, state, tensors);
   if (input_gradient) {
     std::vector<TensorView> gradients(inputs.size());
     gradients[0] = *input_gradient;
     backward_kernel(context, state, {tensors, std::array<ConstTensorView, 1>{output}, gradients});
   }
+  CHECK(values.read().fault.fault == Fault::none);
 }
 
-void check_large_outputs(Mapped const &x) {
-  Mapped const y{{rows, columns}};
+void check_large_outputs(Zeros<> const &x) {
+  Device const device = test_device(3);
+  Zeros<> const y{{rows, columns}};
   fill_tensor(device, device.stream(), y.view(), 1);
   add_tensor(device, device.stream(), x.view(), y.view());
   CHECK((y[0] == 1 && y[-columns] == -7 && y[-2] == 1 && y[-1] == 65));
@@ -98,7 +137,7 @@ void check_large_outputs(Mapped const &x) {
   run(UnaryAttrs{UnaryOp::neg}, {x.view()}, y.view());
   CHECK((y[0] == 0 && y[-columns] == 8 && y[-2] == 0 && y[-1] == -64));
 
-  Mapped const row{{columns}};
+  Zeros<> const row{{columns}};
   row.set(-2, 5);
   row.set(-1, 2);
   run(BinaryAttrs{BinaryOp::add}, {x.view(), row.view()}, y.view());
@@ -109,7 +148,7 @@ void check_large_outputs(Mapped const &x) {
 
   // Each image is one row, as 4 x 4 pixels of 64 channels.
   DimOrder const order = DimOrder::channels_last(4);
-  Mapped const means{{rows, 64}};
+  Zeros<> const means{{rows, 64}};
   run(AvgPool2dAttrs{{4, 4}}, {x.view({rows, 64, 4, 4}, order)},
       means.view({rows, 64, 1, 1}, order), {}, y.view({rows, 64, 4, 4}, order));
   CHECK((means[0] == 0 && means[-64] == -0.5F && means[-1] == 4));
@@ -121,11 +160,11 @@ void check_large_outputs(Mapped const &x) {
   CHECK((y[-columns] == -1448 && y[-1] == 1448));
 }
 
-void check_small_outputs(Mapped const &x) {
-  Mapped const weight{{1, columns}};
+void check_small_outputs(Zeros<> const &x) {
+  Zeros<> const weight{{1, columns}};
   weight.set(0, 1);
   weight.set(-1, 2);
-  Mapped const products{{rows, 1}};
+  Zeros<> const products{{rows, 1}};
   run(LinearAttrs{1, false}, {x.view()}, products.view(), {weight.view()});
   CHECK((products[0] == 0 && products[-2] == 0 && products[-1] == 120));
 
@@ -134,27 +173,30 @@ void check_small_outputs(Mapped const &x) {
       products.view({rows, 1, 1, 1}), {weight.view({1, columns, 1, 1})});
   CHECK((products[0] == 0 && products[-2] == 0 && products[-1] == 120));
 
-  std::vector<int32_t> const ids(rows);
-  std::vector<float> losses(rows);
-  run(CrossEntropyAttrs{.reduction = std::nullopt},
-      {x.view(), {ids.data(), {{rows}, DType::int32}}}, {losses.data(), {{rows}}});
+  Zeros<int32_t> const ids{{rows}};
+  Zeros<float> const losses{{rows}};
+  run(CrossEntropyAttrs{.reduction = std::nullopt}, {x.view(), ids.view()}, losses.view());
   CHECK(losses[rows - 2] == doctest::Approx(std::log(columns)));
   CHECK(losses[rows - 1] == 72);
 
-  float loss = 0;
-  Mapped const zeros{{rows, columns}};
+  Zeros<float> const loss{Dims{}};
+  Zeros<> const zeros{{rows, columns}};
   run(PointwiseLossAttrs{PointwiseLoss::mse, LossReduction::sum}, {x.view(), zeros.view()},
-      {&loss, {}});
-  CHECK(loss == 64 * 64 + 8 * 8);
+      loss.view());
+  CHECK(loss[0] == 64 * 64 + 8 * 8);
 }
 
-TEST_CASE("large.elements beyond 2^31 are indexed correctly") {
-  // Without bfloat16 instructions, a product needs its input as float32.
-  if (available_bytes() < int64_t{9} << 30) {
-    MESSAGE("Skipped: this test needs 9 GiB of free memory");
+DEVICE_TEST_CASE("large.elements beyond 2^31 are indexed correctly") {
+  // Without bfloat16 instructions, a product needs its input as float32. On a GPU even the zeros
+  // take up memory.
+  Device const device = test_device();
+  int64_t const gibibytes = is_host(device) ? 9 : 20;
+  if (platform().is_emulated() ||
+      (is_host(device) ? available_bytes() : device.memory_bytes()) < gibibytes << 30) {
+    MESSAGE("Skipped: this test needs real hardware with ", gibibytes, " GiB of free memory");
     return;
   }
-  Mapped const x{{rows, columns}};
+  Zeros<> const x{{rows, columns}};
   x.set(-columns, -8);
   x.set(-1, 64);
   check_large_outputs(x);

@@ -1,12 +1,11 @@
 #include <cmath>
 
 #include "kernels/harness/call.h"
+#include "kernels/harness/targets.h"
 #include "support/errors.h"
 
 namespace plait::test {
 namespace {
-
-Device const cpu = Device::cpu(1);
 
 /// It has weights, saved tensors and, being float16, a workspace.
 Problem const linear =
@@ -15,7 +14,7 @@ Problem const linear =
 void check_setup_refused(void (*spoil)(KernelSetup &), auto const &...parts) {
   KernelSetup setup = setup_of(linear);
   spoil(setup);
-  check_error([&] { init_kernel(cpu, linear.attrs, setup); }, "linear", parts...);
+  check_error([&] { init_kernel(test_device(), linear.attrs, setup); }, "linear", parts...);
 }
 
 /// Also checks that the refused call wrote nothing.
@@ -23,8 +22,8 @@ void check_refused(Problem const &problem, KernelSetup const &setup,
                    void (KernelCall::*pass)() const, void (*spoil)(KernelCall &),
                    auto const &...parts) {
   using enum KernelCall::Role;
-  PerDeviceState const state = init_kernel(cpu, problem.attrs, setup);
-  KernelCall call{cpu, state, problem};
+  PerDeviceState const state = init_kernel(test_device(), problem.attrs, setup);
+  KernelCall call{test_device(), state, problem};
   Bytes const before = call.bytes({buffer, output, gradient});
   spoil(call);
   check_error<InvalidArgument>([&] { (call.*pass)(); }, name_of(problem.attrs), parts...);
@@ -39,7 +38,7 @@ void check_backward_refused(void (*spoil)(KernelCall &), auto const &...parts) {
   check_refused(linear, setup_of(linear), &KernelCall::backward, spoil, parts...);
 }
 
-TEST_CASE("a setup that does not fit the operator is refused") {
+DEVICE_TEST_CASE("a setup that does not fit the operator is refused") {
   using S = KernelSetup;
   check_setup_refused([](S &s) { s.inputs.clear(); }, "0 inputs");
   check_setup_refused([](S &s) { s.weights.pop_back(); }, "weight", "2", "1");
@@ -52,18 +51,28 @@ TEST_CASE("a setup that does not fit the operator is refused") {
                       "order");
   check_setup_refused([](S &s) { s.inputs[0].gradient_dtype = DType::int64; }, "input", "int64");
   check_setup_refused([](S &s) { s.inputs[0].variable_dims[2] = true; }, "input");
-  check_error([] { Device::cpu(-1); }, "threads", "-1");
 }
 
-TEST_CASE("class ids have no gradient") {
+TEST_CASE("a device that cannot be is refused") {
+  check_error([] { Device::cpu(-1); }, "threads", "-1");
+  check_error([] { Device::cuda(-1); }, "index", "-1");
+  if (!Device::is_built(DeviceKind::cpu)) {
+    check_error<Unsupported>([] { Device::cpu(); }, "PLAIT_CPU");
+  }
+  if (!Device::is_built(DeviceKind::cuda)) {
+    check_error<Unsupported>([] { Device::cuda(); }, "PLAIT_CUDA");
+  }
+}
+
+DEVICE_TEST_CASE("class ids have no gradient") {
   Problem const problem = make_problem({CrossEntropyAttrs{}, {floats(4, 3), {{4}, DType::int64}}});
   KernelSetup setup = setup_of(problem);
   CHECK(!setup.inputs[1].gradient.has_value());
   setup.inputs[1].gradient = GradientMode::overwrite;
-  check_error([&] { init_kernel(cpu, problem.attrs, setup); }, "target", "gradient");
+  check_error([&] { init_kernel(test_device(), problem.attrs, setup); }, "target", "gradient");
 }
 
-TEST_CASE("forward refuses a wrong view by name") {
+DEVICE_TEST_CASE("forward refuses a wrong view by name") {
   using C = KernelCall;
   check_forward_refused([](C &c) { c.inputs.clear(); }, "input", "1", "0");
   check_forward_refused([](C &c) { c.weights.pop_back(); }, "weight", "2", "1");
@@ -85,7 +94,7 @@ TEST_CASE("forward refuses a wrong view by name") {
       "aligned");
 }
 
-TEST_CASE("backward refuses a wrong view by name") {
+DEVICE_TEST_CASE("backward refuses a wrong view by name") {
   using C = KernelCall;
   check_backward_refused([](C &c) { c.output_gradients.clear(); }, "gradient");
   check_backward_refused([](C &c) { c.input_gradients.clear(); }, "gradient");
@@ -98,13 +107,13 @@ TEST_CASE("backward refuses a wrong view by name") {
   check_backward_refused([](C &c) { c.weight_gradients[1].data = nullptr; }, "gradient", "bias");
 }
 
-TEST_CASE("backward is refused if no gradient was asked for") {
+DEVICE_TEST_CASE("backward is refused if no gradient was asked for") {
   Problem const problem =
       make_problem({UnaryAttrs{}, {floats(3)}}, DType::float32, Mode::inference);
   check_refused(problem, setup_of(problem), &KernelCall::backward, [](KernelCall &) {}, "gradient");
 }
 
-TEST_CASE("a wrong context is refused") {
+DEVICE_TEST_CASE("a wrong context is refused") {
   using C = KernelCall;
   static auto const shorten = [](std::span<std::byte> &bytes) {
     bytes = bytes.first(bytes.size() - 1);
@@ -113,11 +122,11 @@ TEST_CASE("a wrong context is refused") {
   check_forward_refused([](C &c) { shorten(c.forward_context.workspace); }, "workspace");
   check_backward_refused([](C &c) { shorten(c.backward_context.workspace); }, "workspace");
   check_forward_refused([](C &c) { shift(c.forward_context.workspace); }, "workspace", "aligned");
-  check_forward_refused([](C &c) { c.forward_context.stream.device.kind = DeviceKind::cuda; },
-                        "stream", "cuda:0");
+  check_forward_refused([](C &c) { c.forward_context.stream.device = {DeviceKind::cuda, 1}; },
+                        "stream", "cuda:1");
 }
 
-TEST_CASE("a variable batch keeps within its bound, and all views agree on it") {
+DEVICE_TEST_CASE("a variable batch keeps within its bound, and all views agree on it") {
   using C = KernelCall;
   Problem const problem = make_problem({BinaryAttrs{}, {floats(4, 3), floats(4, 3)}});
   KernelSetup setup = setup_of(problem);
@@ -133,7 +142,7 @@ TEST_CASE("a variable batch keeps within its bound, and all views agree on it") 
   check_refused(problem, setup, &C::forward, [](C &c) { resize(c, 3, 3, 4); }, "output", "[4, 3]");
 }
 
-TEST_CASE("a view cannot be shorter in a dimension that a weight depends on") {
+DEVICE_TEST_CASE("a view cannot be shorter in a dimension that a weight depends on") {
   KernelSetup setup = setup_of(linear);
   setup.inputs[0].variable_dims[1] = true;
   check_refused(
@@ -145,7 +154,7 @@ TEST_CASE("a view cannot be shorter in a dimension that a weight depends on") {
 void check_fault(Case const &of, double index, int64_t limit) {
   INFO(to_string(of.attrs), " with ", index);
   Problem const problem = make_problem(of);
-  Device const device = Device::cpu(3);
+  Device const device = test_device(3);
   PerDeviceState const state = init_kernel(device, problem.attrs, setup_of(problem));
   KernelCall const call{device, state, problem};
   Bytes const operands = call.bytes({KernelCall::Role::operand});
@@ -167,7 +176,7 @@ void check_fault(Case const &of, double index, int64_t limit) {
   }
 }
 
-TEST_CASE("an index out of range is recorded as a fault, and harms nothing") {
+DEVICE_TEST_CASE("an index out of range is recorded as a fault, and harms nothing") {
   CHECK(!describe(FaultRecord{}).has_value());
   for (auto const &[index, dtype] : {std::pair{3.0, DType::int64},
                                      {-1.0, DType::int32},
@@ -190,6 +199,43 @@ TEST_CASE("an index out of range is recorded as a fault, and harms nothing") {
   check_fault({EmbeddingAttrs{0, 5}, {int64s(2)}, {zeros}}, 0, 0);
   check_fault({GatherAttrs{1}, {floats(2, 0), int64s(2, 1)}, {{.operand = "index", .given = {0}}}},
               0, 0);
+}
+
+DEVICE_TEST_CASE("of several bad indices, the first in order is recorded") {
+  // Neither the smallest nor the largest, and far from the others and from the ends.
+  std::vector<double> given(20000);
+  given[7777] = 50;
+  given[7778] = 90;
+  given[8000] = -9;
+  given[16384] = 3;
+  given.back() = 70;
+  check_fault({CrossEntropyAttrs{},
+               {floats(20000, 3), int64s(20000)},
+               {{.operand = "target", .given = given}}},
+              50, 3);
+  check_fault(
+      {GatherAttrs{1}, {floats(5000, 3), int32s(5000, 4)}, {{.operand = "index", .given = given}}},
+      50, 3);
+  for (EmbeddingAttrs const &attrs : {EmbeddingAttrs{3, 8}, {3, 5, AggregateOp::sum}}) {
+    check_fault({attrs, {int64s(5000, 4)}, {{.operand = "input", .given = given}}}, 50, 3);
+  }
+}
+
+DEVICE_TEST_CASE("a bad index leaves an earlier fault as it is") {
+  Device const device = test_device();
+  for (Case const &of : {Case{CrossEntropyAttrs{}, {floats(4, 3), int64s(4)}, {{"target", 5, 9}}},
+                         Case{GatherAttrs{1}, {floats(4, 3), int64s(4, 2)}, {{"index", 5, 9}}},
+                         Case{EmbeddingAttrs{3, 5}, {int64s(4)}, {{"input", 5, 9}}}}) {
+    INFO(name_of(of.attrs));
+    Problem const problem = make_problem(of);
+    PerDeviceState const state = init_kernel(device, problem.attrs, setup_of(problem));
+    KernelCall const call{device, state, problem};
+    call.values().write({.fault = {Fault::index_out_of_range, 11, 12, 13}});
+    call.forward();
+    call.backward();
+    FaultRecord const fault = call.fault();
+    CHECK((fault.source == 11 && fault.value == 12 && fault.limit == 13));
+  }
 }
 
 } // namespace

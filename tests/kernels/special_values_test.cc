@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 #include <doctest/doctest.h>
 
@@ -107,7 +108,7 @@ std::vector<FunctionValues> const functions{
 };
 // clang-format on
 
-TEST_CASE("special values through element-wise functions") {
+DEVICE_TEST_CASE("special values through element-wise functions") {
   for (FunctionValues const &function : functions) {
     // Three rows put each value both in a whole vector and in the tail.
     check_values(make_op(function.name), {floats(3, 11)}, {specials}, function.values,
@@ -115,7 +116,7 @@ TEST_CASE("special values through element-wise functions") {
   }
 }
 
-TEST_CASE("special values through an activation that is part of another operator") {
+DEVICE_TEST_CASE("special values through an activation that is part of another operator") {
   for (Activation const activation : every<Activation>()) {
     FunctionValues const &function =
         *std::ranges::find(functions, name_of(activation), &FunctionValues::name);
@@ -126,12 +127,12 @@ TEST_CASE("special values through an activation that is part of another operator
   }
 }
 
-TEST_CASE("relu stops even a gradient that is not finite") {
+DEVICE_TEST_CASE("relu stops even a gradient that is not finite") {
   check_values(make_op("relu"), {floats(5, 4)}, {{-1, -1, 1, 1}}, {0, 0, 1, 1}, {{0, 0, nan, inf}},
                {nan, inf});
 }
 
-TEST_CASE("special values and ties through binary operators") {
+DEVICE_TEST_CASE("special values and ties through binary operators") {
   List const a{nan, 1, inf, inf, 0, 1, 2, -inf, huge};
   List const b{1, nan, inf, -inf, 0, 0, 2, 2, huge};
   auto const check = [&](BinaryOp op, List const &output, List const &of_a, List const &of_b) {
@@ -149,7 +150,7 @@ TEST_CASE("special values and ties through binary operators") {
         {1, 1, 0.5, 0, 0.5, 0, 0.5, 1, 0.5}, {1, 1, 0.5, 1, 0.5, 1, 0.5, 0, 0.5});
 }
 
-TEST_CASE("special values through functions with a number among their attributes") {
+DEVICE_TEST_CASE("special values through functions with a number among their attributes") {
   auto const check = [](OpAttrs const &attrs, List const &output, List const &gradient) {
     check_values(attrs, {floats(3, 11)}, {specials}, output, {gradient});
   };
@@ -167,7 +168,7 @@ TEST_CASE("special values through functions with a number among their attributes
         {nan, 0, 0, -inf, -inf, -inf, -inf, -5e-5, -5e-5, 0, 0});
 }
 
-TEST_CASE("the special cases of pow") {
+DEVICE_TEST_CASE("the special cases of pow") {
   check_values(
       BinaryAttrs{BinaryOp::pow}, {floats(3, 19), floats(3, 19)},
       {{nan, 1, 2, 0, 0, 0, -0.0, -2, -2, -2, -1, 0.5, 2, inf, -inf, -inf, -2, 2, -1},
@@ -192,7 +193,7 @@ TEST_CASE("the special cases of pow") {
   check(1.5, {nan, inf, inf, 0, 0, 8, nan, 1, nan}, {nan, inf, nan, 0, 0, 3, nan, 1.5, nan});
 }
 
-TEST_CASE("NaN is unequal to everything, and the zeros are equal") {
+DEVICE_TEST_CASE("NaN is unequal to everything, and the zeros are equal") {
   auto const check = [](Comparison op, List const &output) {
     check_values(CompareAttrs{op}, {floats(5, 5), floats(5, 5)},
                  {{nan, nan, 1, -0.0, inf}, {nan, 1, nan, 0, inf}}, output, {{0}, {0}});
@@ -205,18 +206,18 @@ TEST_CASE("NaN is unequal to everything, and the zeros are equal") {
   check(Comparison::gt, {0});
 }
 
-TEST_CASE("where lets nothing through from the side it did not choose") {
+DEVICE_TEST_CASE("where lets nothing through from the side it did not choose") {
   check_values(WhereAttrs{}, {bools(9, 2), floats(9, 2), floats(9, 2)},
                {{1, 0}, {1, nan}, {inf, 2}}, {1, 2}, {});
   Problem problem = make_problem({WhereAttrs{}, {bools(2), floats(2), floats(2)}});
   problem.operands[0].values = {1, 0};
   problem.output_gradients[0].values = {nan, inf};
-  Results const results = run_checked(Device::cpu(1), problem);
+  Results const results = run_checked(test_device(), problem);
   check_close(*results.gradients[1], {{2}, {nan, 0}});
   check_close(*results.gradients[2], {{2}, {0, inf}});
 }
 
-TEST_CASE("ties share the gradient of a maximum or minimum, and NaN spoils it") {
+DEVICE_TEST_CASE("ties share the gradient of a maximum or minimum, and NaN spoils it") {
   constexpr double third = 1.0 / 3;
   List const x{1, nan, 3, -inf, -inf, -inf, 2, 2, 1, 1, inf, inf, inf, -inf, 0};
   // With a last dimension, the reduced elements are strided.
@@ -239,12 +240,12 @@ TEST_CASE("ties share the gradient of a maximum or minimum, and NaN spoils it") 
   }
 }
 
-TEST_CASE("top_k takes NaN as the largest, and the first of equals first") {
+DEVICE_TEST_CASE("top_k takes NaN as the largest, and the first of equals first") {
   List const x{1, nan, inf, 1, -inf, nan, -0.0, 0};
   auto const check = [&](bool largest, List const &order) {
     for (int64_t k = 1; k <= 8; ++k) {
       Case const of{TopKAttrs{k, 0, largest}, {floats(8)}, {{.operand = "input", .given = x}}};
-      Results const results = run_checked(Device::cpu(1), make_problem(of));
+      Results const results = run_checked(test_device(), make_problem(of));
       check_close(results.outputs[1], repeated({k}, order));
       Array values{{k}};
       for (int64_t i = 0; i < k; ++i) {
@@ -257,7 +258,24 @@ TEST_CASE("top_k takes NaN as the largest, and the first of equals first") {
   check(false, {4, 6, 7, 0, 3, 2, 1, 5});
 }
 
-TEST_CASE("a NaN or an infinity spoils only its own row of a norm") {
+DEVICE_TEST_CASE("top_k keeps that order in long rows, for small and large k") {
+  constexpr int64_t length = 2503;
+  List const x{1, nan, inf, -0.0, -inf, -nan, 0, -1, tiny};
+  List const ranks{4, 6, 5, 2, 0, 6, 2, 1, 3};
+  for (bool const largest : {true, false}) {
+    List order(length);
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, {}, [&](double i) {
+      return (largest ? -1 : 1) * ranks[static_cast<size_t>(i) % ranks.size()];
+    });
+    for (int64_t const k : {int64_t{16}, int64_t{17}, length}) {
+      Case const of{TopKAttrs{k, 0, largest}, {floats(length)}, {{.operand = "input", .given = x}}};
+      check_close(run_checked(test_device(), make_problem(of)).outputs[1], repeated({k}, order));
+    }
+  }
+}
+
+DEVICE_TEST_CASE("a NaN or an infinity spoils only its own row of a norm") {
   check_values(LayerNormAttrs{{2}, 1e-5, false}, {floats(4, 2)}, {{nan, 1, inf, 1, 3, 3, 1, -1}},
                {nan, nan, nan, nan, 0, 0, 0.99999499, -0.99999499},
                {{nan, nan, nan, nan, 0, 0, 0, 0}});
@@ -266,7 +284,7 @@ TEST_CASE("a NaN or an infinity spoils only its own row of a norm") {
                {{nan, nan, nan, nan, 2896.3093, 2896.3093, 1, 1}});
 }
 
-TEST_CASE("special values through softmax and cross-entropy") {
+DEVICE_TEST_CASE("special values through softmax and cross-entropy") {
   struct Row {
     List logits;
     List softmax;
@@ -298,12 +316,12 @@ TEST_CASE("special values through softmax and cross-entropy") {
   }
 }
 
-TEST_CASE("an ignored sample adds nothing to the loss, even if it is NaN") {
+DEVICE_TEST_CASE("an ignored sample adds nothing to the loss, even if it is NaN") {
   check_values(CrossEntropyAttrs{}, {floats(2, 2), {{2}, DType::int64}},
                {{nan, 2, 3, 3}, {-100, 0}}, {ln2}, {});
 }
 
-TEST_CASE("special values through pointwise losses") {
+DEVICE_TEST_CASE("special values through pointwise losses") {
   List const x{nan, inf, -inf, 200, -200, huge, 0};
   List const target{1, 0, 0, 0, 1, 0, 0.5};
   std::vector const shapes(2, floats(3, 7));
@@ -316,7 +334,7 @@ TEST_CASE("special values through pointwise losses") {
                {{nan, 1, 0, 1, -1, 1, 0}, {nan, -inf, inf, -200, 200, -huge, 0}});
 }
 
-TEST_CASE("max pooling takes the first of equals and the last NaN") {
+DEVICE_TEST_CASE("max pooling takes the first of equals and the last NaN") {
   List const x{1, nan, 3, -inf, -inf, -inf, 2, 2, 1, 1, inf, inf, nan, 5, nan};
   List const chosen{0, 1, 0, 1, 0, 0, 1, 0, 0, 0, 1, 0, 0, 0, 1};
   TensorShape const shape = floats(1, 19, 1, 15);
@@ -326,36 +344,36 @@ TEST_CASE("max pooling takes the first of equals and the last NaN") {
   check_values(AvgPool2dAttrs{{1, 3}}, {shape}, {x}, {nan, -inf, 5.0 / 3, inf, nan}, {{1.0 / 3}});
 }
 
-TEST_CASE("a NaN or an infinity spoils only its own channel of batch_norm") {
+DEVICE_TEST_CASE("a NaN or an infinity spoils only its own channel of batch_norm") {
   check_values(BatchNormAttrs{}, {floats(2, 4)}, {{nan, inf, 3, 1, 1, 1, 3, -1}, {1}, {0}},
                {nan, nan, 0, 0.99999499, nan, nan, 0, -0.99999499},
                {{nan, nan, 0, 0}, {nan, nan, 0, 0}, {2}});
 }
 
 // PyTorch refuses this, which would end a run whose last batch has one sample.
-TEST_CASE("batch_norm takes one value a channel to have no variance") {
+DEVICE_TEST_CASE("batch_norm takes one value a channel to have no variance") {
   Problem problem = make_problem({BatchNormAttrs{.momentum = 0.5}, {floats(1, 2)}});
   problem.operands[0].values = {3, -5};
   problem.buffers[0].values = problem.buffers[1].values = {1, 1};
-  Results const results = run_checked(Device::cpu(1), problem);
+  Results const results = run_checked(test_device(), problem);
   check_close(results.outputs[0], problem.operands[2]);
   check_close(results.buffers[0], {{2}, {2, -2}});
   check_close(results.buffers[1], {{2}, {0.5, 0.5}});
   check_close(*results.gradients[0], {{1, 2}});
 }
 
-TEST_CASE("infinity times a zero weight is NaN") {
+DEVICE_TEST_CASE("infinity times a zero weight is NaN") {
   check_values(LinearAttrs{2, true, Activation::relu}, {floats(4, 2)},
                {{nan, 1, inf, 1, -inf, 1, 1, 2}, {1, 1, 0, 1}, {0}},
                {nan, nan, inf, nan, 0, nan, 3, 2},
                {{1, 2, 1, 2, 0, 1, 1, 2}, {nan, 4, nan, 5}, {3, 4}});
 }
 
-TEST_CASE("GELU's derivative at 1 is 1.0833") {
+DEVICE_TEST_CASE("GELU's derivative at 1 is 1.0833") {
   check_values(make_op("gelu"), {floats()}, {{1}}, {0.84134475}, {{1.08331547}});
 }
 
-TEST_CASE("softmax has its true backward") {
+DEVICE_TEST_CASE("softmax has its true backward") {
   check_values(SoftmaxAttrs{}, {floats(3)}, {{ln2, 0, 0}}, {0.5, 0.25, 0.25},
                {{0.25, -0.125, -0.125}}, {1, 0, 0});
 }

@@ -1,4 +1,4 @@
-// Runs the cases in ops/. Each operator is one test case, called "op.<name>".
+// Runs the cases in ops/. Each operator is the test cases "op.<name>" and "cuda.op.<name>".
 
 #include <map>
 
@@ -44,15 +44,27 @@ void check_attrs(OpAttrs const &attrs, Cases const &others) {
   }
 }
 
+bool is_large(Case const &of) {
+  constexpr int64_t most_elements = 2000;
+  OpSignature const signature = signature_of(of.attrs, of.inputs);
+  auto const has_large = [](Operands const &operands) {
+    return std::ranges::any_of(operands, [](Operand const &operand) {
+      return element_count(operand.shape.dims) > most_elements;
+    });
+  };
+  return has_large(signature.inputs) || has_large(signature.outputs);
+}
+
 void check_kernels(Case const &of, Reference const &reference) {
   // The reference is the slow part, so variations with the same values share its answers.
   std::map<std::tuple<DType, Mode, bool>, Expected> answers;
+  bool const only_essentials = platform().is_emulated() && is_large(of);
 
   for (Variation const &variation : variations()) {
     INFO("variation: ", variation.name);
     bool const is_empty = variation.sizes == Sizes::empty_batch;
     std::optional<Case> const bounds = bounds_for(variation.sizes, of);
-    if (!bounds) {
+    if (!bounds || (only_essentials && !variation.is_essential)) {
       continue;
     }
     std::tuple const key{variation.dtype, variation.mode, is_empty};
@@ -66,9 +78,12 @@ void check_kernels(Case const &of, Reference const &reference) {
     KernelSetup const setup = setup_for(variation, expected.problem(), *bounds);
     for_each_target([&](Target const &target) {
       if (target.is_primary || variation.on_every_target) {
-        expected.check(run_checked(target.device(variation.threads), setup, expected.problem(),
-                                   variation.misaligned, expected.prior_gradients()),
-                       setup);
+        Device const device = target.device(variation.threads);
+        auto const run = [&] {
+          return run_checked(device, setup, expected.problem(), variation.misaligned,
+                             expected.prior_gradients());
+        };
+        CHECK_NOTHROW(expected.check(run(), setup));
       }
     });
   }
@@ -82,17 +97,12 @@ std::string describe(Case const &of) {
   return text;
 }
 
-std::string test_name(OpAttrs const &attrs) {
-  return "op." + std::string{name_of(attrs)};
-}
-
-void check_operator() {
-  std::string_view const name = doctest::getContextOptions()->currentTest->m_name;
+void check_operator(std::string const &name) {
   Cases cases;
   std::vector<Reference> references;
   for (OpFamily const &family : op_families()) {
     for (Case const &each : family.cases()) {
-      if (test_name(each.attrs) == name) {
+      if (name_of(each.attrs) == name) {
         cases.push_back(each);
         references.push_back(family.reference);
       }
@@ -106,16 +116,13 @@ void check_operator() {
   }
 }
 
-// What TEST_CASE does, for names that are known only at run time. doctest keeps pointers to them.
-std::deque<std::string> const test_names = [] {
-  std::deque<std::string> names;
+std::vector<DeviceTest> const tests = [] {
+  std::vector<DeviceTest> all;
   for (OpAttrs const &op : all_ops()) {
-    doctest::detail::regTest(
-        doctest::detail::TestCase(check_operator, __FILE__, __LINE__,
-                                  doctest_detail_test_suite_ns::getCurrentTestSuite()) *
-        names.emplace_back(test_name(op)).c_str());
+    std::string const name{name_of(op)};
+    all.emplace_back("op." + name, [name] { check_operator(name); }, __FILE__, __LINE__);
   }
-  return names;
+  return all;
 }();
 
 } // namespace

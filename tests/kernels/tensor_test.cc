@@ -17,14 +17,16 @@ void check_copy(Device const &device, Array const &values, DType from_dtype, DTy
   INFO(name_of(from_dtype), " to ", name_of(to_dtype), " ", to_string(values.dims));
   int const rank = values.dims.rank();
   GuardedTensor const from{device, from_dtype, values, {order_of(from_order, rank)}};
-  GuardedTensor const to{device, {values.dims, to_dtype}, {order_of(to_order, rank), true}};
-  copy_tensor(device, device.stream(), from.view(), to.view());
   Array expected = from.read();
   for (double &value : expected.values) {
     value = rounded(value, to_dtype);
   }
-  check_close(to.read(), expected);
-  CHECK(to.guards_intact());
+  for (bool const misaligned : {false, true}) {
+    GuardedTensor const to{device, {values.dims, to_dtype}, {order_of(to_order, rank), misaligned}};
+    copy_tensor(device, device.stream(), from.view(), to.view());
+    check_close(to.read(), expected);
+    CHECK(to.guards_intact());
+  }
 }
 
 TEST_CASE("orders and their strides") {
@@ -41,7 +43,7 @@ TEST_CASE("orders and their strides") {
   check_error([] { return DimOrder{{1, 2}}; }, "[1, 2]");
 }
 
-TEST_CASE("copy_tensor converts between all dtypes") {
+DEVICE_TEST_CASE("copy_tensor converts between all dtypes") {
   Array const values = Random{}.array({{3, 5, 7}}, 0, 250);
   for_each_target([&](Target const &target) {
     for (DType const from : every<DType>()) {
@@ -53,7 +55,7 @@ TEST_CASE("copy_tensor converts between all dtypes") {
   });
 }
 
-TEST_CASE("copy_tensor rounds as element_cast does, on every target") {
+DEVICE_TEST_CASE("copy_tensor rounds as element_cast does, on every target") {
   // The upper halves of all floats; below them a tie and its neighbours, for either half dtype.
   std::vector<double> values;
   for (uint32_t upper = 0; upper <= 0xffffU; ++upper) {
@@ -68,22 +70,22 @@ TEST_CASE("copy_tensor rounds as element_cast does, on every target") {
       check_copy(target.device(1), array, half, DType::float32);
     }
   });
-  check_copy(Device::cpu(1), array, DType::float32, DType::int32);
+  check_copy(test_device(), array, DType::float32, DType::int32);
 }
 
-TEST_CASE("copy_tensor keeps integers that a float cannot hold") {
+DEVICE_TEST_CASE("copy_tensor keeps integers that a float cannot hold") {
   Array const values{{2, 2}, {16777217, -2147483647, 2147483647, 0}};
-  check_copy(Device::cpu(1), values, DType::int32, DType::int64, Order::scrambled);
-  check_copy(Device::cpu(1), values, DType::int64, DType::int32);
+  check_copy(test_device(), values, DType::int32, DType::int64, Order::scrambled);
+  check_copy(test_device(), values, DType::int64, DType::int32);
 }
 
-TEST_CASE("copy_tensor goes between all orders") {
-  for (Dims const &dims :
-       {Dims{}, Dims{3, 0, 2}, Dims{37, 21}, Dims{2, 1, 3, 2, 1, 2, 3, 2}, Dims{5, 19, 27, 29}}) {
+DEVICE_TEST_CASE("copy_tensor goes between all orders") {
+  for (Dims const &dims : {Dims{}, Dims{3, 0, 2}, Dims{37, 21}, Dims{2, 16, 4, 8},
+                           Dims{2, 1, 3, 2, 1, 2, 3, 2}, Dims{5, 19, 27, 29}}) {
     Array const values = Random{}.array({dims});
     for (Order const from : orders) {
       for (Order const to : orders) {
-        check_copy(Device::cpu(3), values, DType::float32, DType::float32, from, to);
+        check_copy(test_device(3), values, DType::float32, DType::float32, from, to);
       }
     }
   }
@@ -94,18 +96,21 @@ void check_add(Device const &device, Dims const &dims, DType from_dtype, DType t
   INFO(name_of(from_dtype), " to ", name_of(to_dtype), " ", to_string(dims));
   Random random;
   Array const added = random.array({dims, from_dtype});
-  Array sum = random.array({dims, to_dtype});
+  Array const before = random.array({dims, to_dtype});
   GuardedTensor const from{device, from_dtype, added};
-  GuardedTensor const to{device, to_dtype, sum, {order_of(order, dims.rank()), true}};
-  add_tensor(device, device.stream(), from.view(), to.view());
+  Array sum{dims};
   for (int64_t i = 0; i < sum.size(); ++i) {
-    sum[i] = rounded(sum[i] + added[i], to_dtype);
+    sum[i] = rounded(before[i] + added[i], to_dtype);
   }
-  check_close(to.read(), sum);
-  CHECK(to.guards_intact());
+  for (bool const misaligned : {false, true}) {
+    GuardedTensor const to{device, to_dtype, before, {order_of(order, dims.rank()), misaligned}};
+    add_tensor(device, device.stream(), from.view(), to.view());
+    check_close(to.read(), sum);
+    CHECK(to.guards_intact());
+  }
 }
 
-TEST_CASE("add_tensor adds in float32 and rounds once") {
+DEVICE_TEST_CASE("add_tensor adds in float32 and rounds once") {
   for_each_target([](Target const &target) {
     for (DType const from : floating) {
       for (DType const to : floating) {
@@ -115,19 +120,21 @@ TEST_CASE("add_tensor adds in float32 and rounds once") {
       }
     }
   });
-  check_add(Device::cpu(3), {5, 19, 701}, DType::bfloat16, DType::float32, Order::row_major);
-  check_add(Device::cpu(3), {5, 19, 701}, DType::float32, DType::float32, Order::channels_last);
+  check_add(test_device(3), {5, 19, 701}, DType::bfloat16, DType::float32, Order::row_major);
+  check_add(test_device(3), {5, 19, 701}, DType::float32, DType::float32, Order::channels_last);
 }
 
-TEST_CASE("fill_tensor fills every dtype") {
-  Device const device = Device::cpu(3);
+DEVICE_TEST_CASE("fill_tensor fills every dtype") {
+  Device const device = test_device(3);
   auto const check_fill = [&](TensorShape const &shape, double value) {
-    GuardedTensor const tensor{device, shape, {.misaligned = true}};
-    fill_tensor(device, device.stream(), tensor.view(), value);
     Array expected{shape.dims};
     std::ranges::fill(expected.values, rounded(value, shape.dtype));
-    check_close(tensor.read(), expected);
-    CHECK(tensor.guards_intact());
+    for (bool const misaligned : {false, true}) {
+      GuardedTensor const tensor{device, shape, {.misaligned = misaligned}};
+      fill_tensor(device, device.stream(), tensor.view(), value);
+      check_close(tensor.read(), expected);
+      CHECK(tensor.guards_intact());
+    }
   };
   for (DType const dtype : every<DType>()) {
     for (double const value : {0.0, 2.7, -1e10 - 1, HUGE_VAL}) {
@@ -138,8 +145,8 @@ TEST_CASE("fill_tensor fills every dtype") {
   }
 }
 
-TEST_CASE("copies between tensors that do not match are refused") {
-  Device const device = Device::cpu(1);
+DEVICE_TEST_CASE("copies between tensors that do not match are refused") {
+  Device const device = test_device();
   Tensor wide{device.allocator(), {{2, 3}}};
   Tensor tall{device.allocator(), {{3, 2}}};
   Tensor ids{device.allocator(), {{2, 3}, DType::int32}};
@@ -147,7 +154,7 @@ TEST_CASE("copies between tensors that do not match are refused") {
   check_error([&] { copy_tensor(device, stream, wide.view(), tall.view()); }, "[2, 3]", "[3, 2]");
   check_error([&] { add_tensor(device, stream, wide.view(), tall.view()); }, "[2, 3]", "[3, 2]");
   check_error([&] { add_tensor(device, stream, ids.view(), wide.view()); }, "int32");
-  check_error([&] { fill_tensor(device, stream, {nullptr, {{2}}}, 0); }, "data");
+  check_error([&] { fill_tensor(device, stream, {nullptr, {{2}}, {}, device.id()}, 0); }, "data");
   check_error([&] { wide.view().elements<int32_t>(); }, "float32", "int32");
   check_error([&] { return Tensor{device.allocator(), {{2, 3}}, DimOrder::channels_last(4)}; },
               "order");

@@ -4,7 +4,6 @@
 #include "kernels/harness/guarded.h"
 #include "kernels/harness/targets.h"
 #include "plait/kernels/update.h"
-#include "support/allocations.h"
 #include "support/errors.h"
 
 namespace plait::test {
@@ -140,7 +139,7 @@ std::array<StepValues, 5> const steps{{{.step = 0},
                                        {.step = 5, .skipped_steps = 2},
                                        {.step = int64_t{1} << 33}}};
 
-TEST_CASE("optimizers follow their rules") {
+DEVICE_TEST_CASE("optimizers follow their rules") {
   using enum DType;
   for_each_target([](Target const &target) {
     Device const device = target.device(1);
@@ -159,8 +158,8 @@ TEST_CASE("optimizers follow their rules") {
   });
 }
 
-TEST_CASE("threads share an update of many weights") {
-  Device const device = Device::cpu(3);
+DEVICE_TEST_CASE("threads share an update of many weights") {
+  Device const device = test_device(3);
   for (OptimizerAttrs const &optimizer : {optimizers[2], optimizers[5]}) {
     std::array const parameters{Parameter{device, {50001}, {.copy = DType::bfloat16}, {}},
                                 Parameter{device, {7}, {}, {}},
@@ -169,19 +168,48 @@ TEST_CASE("threads share an update of many weights") {
   }
 }
 
-TEST_CASE("an update allocates nothing") {
-  Device const device = Device::cpu(3);
+DEVICE_TEST_CASE("an update takes more weights than fit the arguments of one launch") {
+  using enum DType;
+  std::array<Dtypes, 5> const dtypes{{{},
+                                      {float32, bfloat16, bfloat16},
+                                      {float16, float32, float32},
+                                      {bfloat16, bfloat16},
+                                      {float32, float16, float16}}};
+  std::array<int64_t, 11> const sizes{8, 0, 1, 64, 7, 0, 0, 33, 2049, 16, 100};
+  Device const device = test_device(3);
+  for (OptimizerAttrs const &optimizer : {optimizers[0], optimizers[2], optimizers[5]}) {
+    std::vector<Parameter> parameters;
+    for (size_t i = 0; i < 450; ++i) {
+      parameters.emplace_back(device, Dims{sizes[i % sizes.size()]}, dtypes[i % dtypes.size()],
+                              Placing{.misaligned = i % 3 == 2});
+    }
+    check_steps(device, optimizer, parameters, std::span{steps}.first(2));
+  }
+}
+
+DEVICE_TEST_CASE("an update of no elements does nothing") {
+  Device const device = test_device();
+  std::array const parameters{Parameter{device, {0}, {}, {}}, Parameter{device, {3, 0}, {}, {}}};
+  check_steps(device, optimizers[3], parameters, std::span{steps}.first(1));
+  CHECK_NOTHROW(check_steps(device, optimizers[3], {}, std::span{steps}.first(1)));
+}
+
+DEVICE_TEST_CASE("an update neither allocates nor waits") {
+  Device const device = test_device(3);
   Parameter const parameter{device, {70001}, {.copy = DType::bfloat16}, {}};
   std::array const views{parameter.views()};
   DeviceValues const values{device};
   for (OptimizerAttrs const &optimizer : optimizers) {
-    CHECK(count_allocations([&] { update_kernel(device, values.context(), optimizer, views); }) ==
-          0);
+    std::array const expected = parameter.after(optimizer, {});
+    platform().check_only_queues(device, [&](Stream stream) {
+      update_kernel(device, {stream, {}, values.context().values}, optimizer, views);
+    });
+    parameter.check(expected);
   }
 }
 
-TEST_CASE("an update changes nothing while a fault is recorded") {
-  Device const device = Device::cpu(1);
+DEVICE_TEST_CASE("an update changes nothing while a fault is recorded") {
+  Device const device = test_device();
   Parameter const parameter{device, {37}, {}, {}};
   Array const before = parameter.weight.read();
   DeviceValues const values{device, {.fault = {Fault::index_out_of_range}}};
@@ -192,8 +220,8 @@ TEST_CASE("an update changes nothing while a fault is recorded") {
   }
 }
 
-TEST_CASE("an update with a wrong tensor is refused before any weight changes") {
-  Device const device = Device::cpu(1);
+DEVICE_TEST_CASE("an update with a wrong tensor is refused before any weight changes") {
+  Device const device = test_device();
   Parameter const good{device, {4, 6}, {}, {}};
   Parameter const bad{device, {4, 6}, {.copy = DType::bfloat16}, {}};
   Array const before = good.weight.read();
@@ -210,7 +238,7 @@ TEST_CASE("an update with a wrong tensor is refused before any weight changes") 
   check_refused([](UpdateTensors &t) { t.state[0].shape.dtype = DType::float16; }, "exp_avg",
                 "float16");
   check_refused([](UpdateTensors &t) { t.state[1].data = nullptr; }, "exp_avg_sq");
-  check_refused([](UpdateTensors &t) { t.copy->device = {DeviceKind::cuda}; }, "copy", "cuda:0");
+  check_refused([](UpdateTensors &t) { t.copy->device = {DeviceKind::cuda, 1}; }, "copy", "cuda:1");
   check_error([&] { update_kernel(device, values.context(), SgdAttrs{.lr = -1}, {}); }, "lr");
   check_error([&] { update_kernel(device, {}, SgdAttrs{}, std::array{good.views()}); }, "values");
 }

@@ -2,7 +2,7 @@
 
 #include <doctest/doctest.h>
 
-#include "support/allocations.h"
+#include "kernels/harness/targets.h"
 
 namespace plait::test {
 namespace {
@@ -17,24 +17,25 @@ std::vector<View> without_unread(std::vector<View> views, std::vector<bool> cons
   return views;
 }
 
-/// Gives the number of allocations.
-int check_calls(KernelCall const &call, KernelSetup const &setup) {
+using Pass = void (KernelCall::*)() const;
+
+void check_calls(KernelCall const &call, KernelSetup const &setup,
+                 std::function<void(Pass)> const &run) {
   Bytes const operands = call.bytes({Role::operand});
   Bytes const buffers = call.bytes({Role::buffer});
-  int allocations = count_allocations([&] { call.forward(); });
+  run(&KernelCall::forward);
   CHECK_MESSAGE((setup.mode == Mode::training || call.bytes({Role::buffer}) == buffers),
                 "inference changed a buffer");
 
   if (setup.has_backward()) {
     Bytes const left = call.bytes({Role::buffer, Role::output, Role::saved});
-    allocations += count_allocations([&] { call.backward(); });
+    run(&KernelCall::backward);
     CHECK_MESSAGE((call.bytes({Role::buffer, Role::output, Role::saved}) == left),
                   "backward changed what forward left");
   }
   CHECK_MESSAGE((call.bytes({Role::operand}) == operands), "a read-only tensor was changed");
   CHECK(call.guards_intact());
   CHECK(call.fault().fault == Fault::none);
-  return allocations;
 }
 
 } // namespace
@@ -144,13 +145,17 @@ Results run_checked(Device const &device, KernelSetup const &setup, Problem cons
                     bool misaligned, std::span<Array const> prior_gradients) {
   PerDeviceState const state = init_kernel(device, problem.attrs, setup);
   KernelCall const first{device, state, problem, {.misaligned = misaligned}, prior_gradients};
-  check_calls(first, setup);
+  check_calls(first, setup, [&](Pass pass) { (first.*pass)(); });
 
   // With another fill, an unwritten element shows even where NaN is the right answer.
-  KernelCall const second{
+  KernelCall second{
       device, state, problem, {.misaligned = misaligned, .fill = 'Z'}, prior_gradients};
-  int const allocations = check_calls(second, setup);
-  CHECK(allocations == 0);
+  check_calls(second, setup, [&](Pass pass) {
+    platform().check_only_queues(device, [&](Stream stream) {
+      second.use_stream(stream);
+      (second.*pass)();
+    });
+  });
   CHECK_MESSAGE((first.bytes({Role::buffer, Role::output, Role::gradient}) ==
                  second.bytes({Role::buffer, Role::output, Role::gradient})),
                 "a second call gave other bits");

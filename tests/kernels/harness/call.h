@@ -16,12 +16,16 @@ public:
   KernelCall(Device const &device, PerDeviceState const &state, Problem const &problem,
              Placing const &placing = {}, std::span<Array const> prior_gradients = {});
 
+  /// Until this is called, the calls go to the device's main stream.
+  void use_stream(Stream stream) { forward_context.stream = backward_context.stream = stream; }
+
   void forward() const;
 
   /// Passes no data for what the kernel says it does not read.
   void backward() const;
 
   Results results() const;
+  DeviceValues const &values() const { return values_; }
   FaultRecord fault() const { return values_.read().fault; }
 
   enum class Role : uint8_t { operand, buffer, output, saved, gradient, workspace };
@@ -50,8 +54,8 @@ private:
 };
 
 /// Runs forward and, if it is set up, backward. Checks what holds for every operator: a call keeps
-/// within its buffers, changes nothing that it only reads, allocates nothing, and gives the same
-/// bits again whatever its memory held before.
+/// within its buffers, changes nothing that it only reads, only queues work (see Platform), and
+/// gives the same bits again whatever its memory held before.
 Results run_checked(Device const &device, KernelSetup const &setup, Problem const &problem,
                     bool misaligned = false, std::span<Array const> prior_gradients = {});
 

@@ -23,7 +23,7 @@ void for_each_element(TensorView const &view, Body const &body) {
 
 Bytes download(Device const &device, std::span<std::byte const> memory) {
   Bytes bytes(memory.size(), 0);
-  copy_bytes(device, memory.data(), bytes.data(), bytes.size());
+  platform().copy_bytes(device, memory.data(), bytes.data(), bytes.size());
   return bytes;
 }
 
@@ -51,7 +51,7 @@ GuardedTensor::GuardedTensor(Device device, TensorShape const &shape, Placing co
       buffer_(device_.allocator().allocate(offset_ + byte_count(shape) + guard_size)),
       view_{buffer_.data() + offset_, shape, placing.order, device_.id()} {
   Bytes const filled(buffer_.size(), fill_);
-  copy_bytes(device_, filled.data(), buffer_.data(), filled.size());
+  platform().copy_bytes(device_, filled.data(), buffer_.data(), filled.size());
 }
 
 GuardedTensor::GuardedTensor(Device const &device, DType dtype, Array const &array,
@@ -64,7 +64,7 @@ GuardedTensor::GuardedTensor(Device const &device, DType dtype, Array const &arr
       std::memcpy(&content[place * sizeof(T)], &element, sizeof(T));
     });
   });
-  copy_bytes(device_, content.data(), view_.data, content.size());
+  platform().copy_bytes(device_, content.data(), view_.data, content.size());
 }
 
 std::span<std::byte> GuardedTensor::memory() const {
@@ -95,7 +95,11 @@ bool GuardedTensor::guards_intact() const {
 
 DeviceValues::DeviceValues(Device const &device, StepValues const &values)
     : device_(device), buffer_(device.allocator().allocate(sizeof(values))) {
-  copy_bytes(device_, &values, buffer_.data(), sizeof(values));
+  write(values);
+}
+
+void DeviceValues::write(StepValues const &values) const {
+  platform().copy_bytes(device_, &values, buffer_.data(), sizeof(values));
 }
 
 CallContext DeviceValues::context(std::span<std::byte> workspace) const {
@@ -104,7 +108,7 @@ CallContext DeviceValues::context(std::span<std::byte> workspace) const {
 
 StepValues DeviceValues::read() const {
   StepValues values;
-  copy_bytes(device_, buffer_.data(), &values, sizeof(values));
+  platform().copy_bytes(device_, buffer_.data(), &values, sizeof(values));
   return values;
 }
 

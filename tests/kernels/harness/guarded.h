@@ -53,6 +53,7 @@ public:
 
   CallContext context(std::span<std::byte> workspace = {}) const;
   StepValues read() const;
+  void write(StepValues const &values) const;
 
 private:
   Device device_;

@@ -14,6 +14,12 @@ std::vector<TensorShape> elementwise_shapes() {
           floats(64), floats(3, 5, 2, 7), floats(3, 33, 1001)};
 }
 
+std::vector<TensorShape> row_shapes() {
+  return {floats(35, 4),   floats(9, 8),    floats(3, 16),   floats(3, 31),
+          floats(5, 32),   floats(3, 33),   floats(11, 256), floats(3, 1000),
+          floats(3, 1031), floats(2, 8200), floats(1, 8203)};
+}
+
 Cases with_other_dtypes(Cases cases) {
   // The integers have more digits than any narrower type.
   std::array<std::tuple<DType, double, double>, 4> const ranges{{{DType::int32, -0x1p31, 0x1p31},

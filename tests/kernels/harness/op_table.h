@@ -92,6 +92,10 @@ auto every() {
 /// Sizes that any element-wise operator should be run on.
 std::vector<TensorShape> elementwise_shapes();
 
+/// Matrices for an operator that works along rows. On a GPU a row gets a few lanes, a warp or a
+/// block, and is read in packs if its length is a multiple of 8.
+std::vector<TensorShape> row_shapes();
+
 /// Adds the first case again with each dtype that is not floating in place of its floats.
 Cases with_other_dtypes(Cases cases);
 

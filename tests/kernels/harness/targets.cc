@@ -1,49 +1,81 @@
 #include "kernels/harness/targets.h"
 
-#include <algorithm>
-
-#include <doctest/doctest.h>
-#include <hwy/targets.h>
+#include <map>
+#include <stdexcept>
 
 namespace plait::test {
 namespace {
 
-struct NamedTarget {
-  std::string name;
-  Target target;
-  int64_t instructions = 0; ///< Highway's bits; 0 leaves the choice to it.
+struct BuiltPlatform {
+  DeviceKind kind;
+  std::string prefix;
+  Platform &(*get)();
 };
 
-/// A new back end adds its device here, and its transfers to `copy_bytes`.
-std::vector<NamedTarget> available_targets() {
-  std::vector<NamedTarget> targets{{"cpu", {Device::cpu}}};
-  // Highway takes the best of the lowest bits, so AVX2 needs a turn only below AVX-512.
-  if ((hwy::SupportedTargets() & HWY_AVX3) != 0) {
-    targets.push_back({"cpu, AVX2", {Device::cpu, false}, HWY_AVX2});
-  }
-  targets.push_back({"cpu, baseline", {Device::cpu, false}, HWY_EMU128 | HWY_SCALAR});
-  return targets;
+/// A new back end adds its platform here.
+std::vector<BuiltPlatform> built_platforms() {
+  std::vector<BuiltPlatform> all;
+#if PLAIT_CPU
+  all.push_back({DeviceKind::cpu, "", cpu_platform});
+#endif
+#if PLAIT_CUDA
+  all.push_back({DeviceKind::cuda, "cuda.", cuda_platform});
+#endif
+  return all;
 }
 
-struct InstructionLimit {
-  explicit InstructionLimit(int64_t instructions) { hwy::SetSupportedTargetsForTest(instructions); }
-  ~InstructionLimit() { hwy::SetSupportedTargetsForTest(0); }
+struct Entry {
+  Platform &(*platform)();
+  std::function<void()> body;
 };
+
+/// By name. doctest keeps pointers to the keys.
+std::map<std::string, Entry> &entries() {
+  static std::map<std::string, Entry> all;
+  return all;
+}
+
+Platform *running = nullptr;
+
+void run_entry() {
+  Entry const &entry = entries().at(doctest::getContextOptions()->currentTest->m_name);
+  struct Running {
+    explicit Running(Platform &platform) { running = &platform; }
+    ~Running() { running = nullptr; }
+  } const scope{entry.platform()};
+  running->run_test(entry.body);
+}
 
 } // namespace
 
-void for_each_target(std::function<void(Target const &)> const &body) {
-  static std::vector<NamedTarget> const targets = available_targets();
-  for (NamedTarget const &each : targets) {
-    INFO("on ", each.name);
-    InstructionLimit const limit{each.instructions};
-    body(each.target);
-  }
+Platform const &platform() {
+  return running != nullptr ? *running : throw std::logic_error{"this needs a DEVICE_TEST_CASE"};
 }
 
-void copy_bytes(Device const &device, void const *from, void *to, size_t bytes) {
-  device.synchronize(device.stream());
-  std::copy_n(static_cast<std::byte const *>(from), bytes, static_cast<std::byte *>(to));
+Device test_device(int threads) {
+  return platform().device(threads);
+}
+
+void for_each_target(std::function<void(Target const &)> const &body) {
+  platform().for_each_target(body);
+}
+
+DeviceTest::DeviceTest(std::string const &name, std::function<void()> const &body, char const *file,
+                       unsigned line, std::optional<DeviceKind> only) {
+  for (BuiltPlatform const &each : built_platforms()) {
+    if (only.value_or(each.kind) != each.kind) {
+      continue;
+    }
+    auto const [entry, is_new] = entries().try_emplace(each.prefix + name, Entry{each.get, body});
+    if (!is_new) {
+      throw std::logic_error{"two test cases are called " + entry->first};
+    }
+    // What TEST_CASE does, for names that are known only at run time.
+    doctest::detail::regTest(
+        doctest::detail::TestCase(run_entry, file, line,
+                                  doctest_detail_test_suite_ns::getCurrentTestSuite()) *
+        entry->first.c_str());
+  }
 }
 
 } // namespace plait::test

@@ -37,7 +37,7 @@ std::span<Variation const> variations() {
   constexpr Mode inference = Mode::inference;
   // clang-format off
   static std::vector<Variation> const all{
-      {.name = "plain", .on_every_target = true},
+      {.name = "plain", .on_every_target = true, .is_essential = true},
       {.name = "threads", .threads = 3},
       {.name = "inference", .mode = inference, .threads = 3, .gradients = {none}},
       {.name = "gradients in inference", .mode = inference, .orders = {channels_last},
@@ -70,14 +70,15 @@ std::span<Variation const> variations() {
        .orders = {scrambled}, .gradients = {accumulate}},
 
       {.name = "bfloat16", .dtype = bfloat16, .threads = 3, .orders = {channels_last},
-       .on_every_target = true},
+       .on_every_target = true, .is_essential = true},
       {.name = "accumulate bfloat16", .dtype = bfloat16, .sizes = shorter_batch,
-       .gradients = {accumulate}, .misaligned = true},
+       .gradients = {accumulate}, .misaligned = true, .is_essential = true},
       {.name = "bfloat16, float32 weights", .dtype = bfloat16, .threads = 3,
        .orders = {channels_last}, .float32_weights = true},
       {.name = "bfloat16, float32 gradients", .dtype = bfloat16, .orders = {channels_last},
        .gradients = {overwrite, accumulate}, .float32_gradients = true},
-      {.name = "float16", .dtype = float16, .misaligned = true, .on_every_target = true},
+      {.name = "float16", .dtype = float16, .misaligned = true, .on_every_target = true,
+       .is_essential = true},
       {.name = "accumulate float16", .dtype = float16, .threads = 3,
        .orders = {scrambled, channels_last}, .gradients = {accumulate}},
       {.name = "float16, float32 weights and gradients", .dtype = float16,

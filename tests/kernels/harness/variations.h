@@ -29,6 +29,8 @@ struct Variation {
   bool float32_gradients = false;
   bool misaligned = false;
   bool on_every_target = false;
+  /// An emulated device runs a large case only in these variations.
+  bool is_essential = false;
 };
 
 std::span<Variation const> variations();

@@ -76,6 +76,13 @@ Cases cases() {
       attend(padded, tiled, {bools(70, 133), bools(2, 133)}),
       attend(everything, {2, 67, 69, 3, 5}, {floats(67, 69), bools(2, 69)}, {{"padding", -3, 1}}),
       attend(A{4, 2}, {8, 65, 3, 32, 2}),
+
+      // Sizes that are read in packs, more queries than a GPU takes at a time, and long rows.
+      attend(causal, {1, 8, 8, 8, 8}),
+      attend(A{.num_heads = 1, .is_causal = true}, {1, 264, 264, 8, 2}),
+      attend(everything, {2, 515, 9, 2, 3}, {floats(515, 9), bools(2, 9)}, {{"padding", -3, 1}}),
+      attend(A{.num_heads = 2, .dropout_p = 0.25}, {1, 3, 1000, 2, 2}),
+      attend(A{1}, {1, 2, 8203, 2, 1}),
   };
 }
 

@@ -23,6 +23,10 @@ Cases cases() {
       {A{}, {floats(4, 0, 3)}},
       {A{}, {floats(4, 3, 0)}},
       {A{}, {floats(131, 503)}},
+      {A{.activation = Activation::relu}, {floats(3, 16, 2, 2)}},
+      {A{}, {floats(2, 3, 16)}},
+      {A{}, {floats(7, 8, 17, 19)}},
+      {A{}, {floats(5, 1032)}},
       {A{.activation = Activation::relu}, {floats(5, 19, 27, 29)}},
   };
   for (Activation const activation : every<Activation>()) {

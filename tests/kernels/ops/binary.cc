@@ -20,6 +20,10 @@ Cases cases() {
       {floats(131, 503), floats(503)},
       {floats(7, 1, 1), floats(5, 7, 37, 53)},
       {floats(70001), floats(1)},
+      {floats(3, 16), floats(16)},
+      {floats(3, 1), floats(3, 16)},
+      {floats(3, 16), floats()},
+      {floats(1031, 8), floats(8)},
   };
   // Each of three dimensions is shared, or broadcast from one side or the other.
   for_each_index({3, 3, 3}, [&](Dims const &pattern, int64_t) {

@@ -15,7 +15,8 @@ Cases compare_cases() {
   std::vector<std::pair<TensorShape, TensorShape>> pairs{
       {floats(5, 19), floats(5, 19)}, {floats(3, 19), floats()},
       {floats(7, 1), floats(1, 18)},  {floats(5), floats(2, 3, 1, 5)},
-      {floats(0, 4), floats(1, 4)},   {floats(131, 503), floats(503)}};
+      {floats(0, 4), floats(1, 4)},   {floats(131, 503), floats(503)},
+      {floats(3, 16), floats(16)}};
   for (DType const dtype : {DType::int32, DType::int64, DType::uint8, DType::boolean}) {
     pairs.push_back({{{7, 1}, dtype}, {{6}, dtype}});
   }
@@ -82,6 +83,7 @@ Cases where_cases() {
       {WhereAttrs{}, {bools(), floats(5, 1), floats(1, 18)}},
       {WhereAttrs{}, {bools(0, 3), floats(3), floats(1, 3)}},
       {WhereAttrs{}, {bools(131, 503), floats(131, 503), floats(503)}},
+      {WhereAttrs{}, {bools(3, 16), floats(3, 16), floats(16)}},
       {WhereAttrs{}, {bools(70001), floats(1), floats()}},
   });
 }

@@ -12,6 +12,7 @@ Cases concat_cases() {
       {ConcatAttrs{1}, {floats(3, 0), floats(3, 4), floats(3, 0)}},
       {ConcatAttrs{1}, {floats(0, 2), floats(0, 3)}},
       {ConcatAttrs{1}, std::vector(20, floats(2, 3))},
+      {ConcatAttrs{1}, {floats(3, 16), floats(3, 8), floats(3, 3), floats(3, 13)}},
       {ConcatAttrs{2}, {floats(5, 131, 101), floats(5, 131, 7)}},
   });
 }
@@ -25,6 +26,7 @@ Cases split_cases() {
       {SplitAttrs{{0, 4, 0}, 1}, {floats(3, 4)}},
       {SplitAttrs{{2, 3}, 1}, {floats(0, 5)}},
       {SplitAttrs{std::vector<int64_t>(20, 3), 1}, {floats(2, 60)}},
+      {SplitAttrs{{16, 8, 3, 13}, 1}, {floats(3, 40)}},
       {SplitAttrs{{101, 7}, 2}, {floats(5, 131, 108)}},
   });
 }

@@ -24,6 +24,7 @@ Cases cases() {
       {A{4, {3, 3}}, {floats(0, 3, 5, 6)}},
       {A{0, {3, 3}}, {floats(2, 3, 5, 6)}},
       {A{7, {3, 3}, {2, 2}, {1, 1}}, {floats(5, 17, 27, 29)}},
+      {A{.out_channels = 8, .activation = Activation::gelu}, {floats(2, 8, 2, 3)}},
       {A{32, {3, 3}, {1, 1}, {1, 1}}, {floats(2, 16, 7, 7)}},
       {A{.out_channels = 19, .kernel_size = {3, 3}, .activation = Activation::relu},
        {floats(6, 1, 26, 27)}},

@@ -11,6 +11,7 @@ Cases cases() {
   for (double const p : {0.0, 0.5, 0.9, 1.0}) {
     all.push_back({DropoutAttrs{p}, {floats(3, 67)}});
   }
+  all.push_back({DropoutAttrs{0.5}, {floats(3, 16)}});
   return all;
 }
 

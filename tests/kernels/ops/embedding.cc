@@ -23,6 +23,13 @@ Cases cases() {
     add(4, 0, {}, int64s(3, 2));
     add(211, 67, 7, int64s(41, 27));
     add(1009, 2, {}, int32s(2051, 32));
+    add(5, 16, 2, int64s(3, 4));
+    add(4, 1032, {}, int32s(3, 2));
+    add(3, 8, 1, int64s(401, 5));
+    // Each row's gradient is a sum of 1500 terms, which the count of FLOPs does not tell. Its
+    // error is the root of that: 5 times the 8 roundings that any result is allowed.
+    add(2, 3, {}, int32s(1501, 2));
+    all.back().condition = 5;
   }
   all.push_back({EmbeddingAttrs{4, 5}, {int64s()}, {{"input", 0, 4}}});
   return all;

@@ -14,6 +14,7 @@ Cases gather_cases() {
       {GatherAttrs{1}, {floats(0, 3), int64s(0, 2)}},
       {GatherAttrs{1}, {floats(2, 3), int64s(2, 0)}},
       {GatherAttrs{1}, {floats(5, 131, 103), int64s(5, 127, 101)}, {{"index", 0, 131}}},
+      {GatherAttrs{1}, {floats(2, 2, 8), int64s(2, 301, 8)}, {{"index", 0, 2}}},
       {GatherAttrs{0}, {floats(211), int32s(70001)}, {{"index", 0, 211}}, 1, 0},
   });
 }
@@ -25,6 +26,16 @@ void gather_reference(GatherAttrs const &attrs, ReferenceCall const &call) {
     index[dim] = static_cast<int64_t>(ids[position]);
     call.outputs[0][position] = broadcast_at(call.inputs[0], index);
   });
+}
+
+/// Distinct values with zeros between them, which no k up to 500 reaches from either end.
+Values sparse_values(int64_t length) {
+  std::vector<double> const distinct = distinct_values().given;
+  Values values{.operand = "input", .given = std::vector<double>(length)};
+  for (size_t i = 0; i < distinct.size(); ++i) {
+    values.given[(i + 1) * length / distinct.size() - 1] = distinct[i];
+  }
+  return values;
 }
 
 Cases top_k_cases() {
@@ -40,6 +51,11 @@ Cases top_k_cases() {
     add(0, -1, floats(3, 4));
     add(2, -1, floats(0, 4));
     add(largest ? 70 : 1, -1, floats(131, 503));
+    add(largest ? 16 : 17, -1, floats(2, 33));
+    add(19, 1, floats(2, 24, 3));
+    add(largest ? 1000 : 16, -1, floats(3, 1000));
+    all.push_back(
+        {TopKAttrs{largest ? 5 : 500, -1, largest}, {floats(2, 8203)}, {sparse_values(8203)}});
   }
   return all;
 }

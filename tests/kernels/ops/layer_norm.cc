@@ -7,7 +7,7 @@ namespace {
 
 template <class Attrs>
 Cases common_cases() {
-  return {
+  Cases all{
       {Attrs{{19}}, {floats(3, 19)}},
       {Attrs{{3, 5}, 0.1}, {floats(2, 2, 3, 5)}},
       {Attrs{{33}, 1e-5, false}, {floats(2, 3, 33)}},
@@ -17,7 +17,12 @@ Cases common_cases() {
       {Attrs{{0}}, {floats(3, 0)}},
       {Attrs{{131}}, {floats(3, 167, 131)}},
       {Attrs{{33001}}, {floats(2, 33001)}},
+      {Attrs{{16}}, {floats(1031, 16)}},
   };
+  for (TensorShape const &shape : row_shapes()) {
+    all.push_back({Attrs{{shape.dims[1]}}, {shape}});
+  }
+  return all;
 }
 
 Cases layer_cases() {

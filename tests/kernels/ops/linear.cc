@@ -19,6 +19,10 @@ Cases cases() {
       {LinearAttrs{33}, {floats(131, 503)}},
       {LinearAttrs{.out_features = 259, .activation = Activation::relu}, {floats(257, 19)}},
       {LinearAttrs{.out_features = 67, .activation = Activation::silu}, {floats(5, 201, 9)}},
+      {LinearAttrs{16}, {floats(8, 8)}},
+      {LinearAttrs{.out_features = 8, .activation = Activation::gelu}, {floats(3, 16)}},
+      {LinearAttrs{.out_features = 16, .activation = Activation::relu}, {floats(1031, 8)}},
+      {LinearAttrs{1032}, {floats(3, 8)}},
   };
   for (Activation const activation : every<Activation>()) {
     all.push_back({LinearAttrs{19, true, activation}, {floats(5, 7)}});

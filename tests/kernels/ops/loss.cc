@@ -52,6 +52,12 @@ Cases cross_entropy_cases() {
        {{.operand = "target", .given = {2, -100, 0}}, {"input", 98, 102}}},
       {A{}, {floats(2, 3), {{2}, DType::int32}}, {{.operand = "target", .given = {-100}}}},
   };
+  for (TensorShape const &shape : row_shapes()) {
+    double const smoothing = all.size() % 2 == 0 ? 0 : 0.1;
+    all.push_back(with_ids({.label_smoothing = smoothing}, shape.dims, {shape.dims[0]}));
+  }
+  all.push_back(with_probabilities({}, {5, 16}));
+  all.push_back(with_probabilities({.label_smoothing = 0.1}, {1, 8200}));
   for (std::optional<LossReduction> const reduction : reductions) {
     all.push_back(with_ids({.reduction = reduction}, {0, 5}, {0}));
     for (double const smoothing : {0.0, 0.2}) {
@@ -76,13 +82,16 @@ void cross_entropy(CrossEntropyAttrs const &attrs, ReferenceCall const &call) {
       return;
     }
     ++counted;
+    // The sum is long, and its rounding must not drown a finite difference.
+    long double loss = 0;
     for (int64_t c = 0; c < classes; ++c) {
       int64_t const position = (at[0] * classes + c) * logs.dims[2] + at[1];
       double const wanted = has_ids ? static_cast<double>(target[sample] == static_cast<double>(c))
                                     : target[position];
-      losses[sample] -= std::lerp(wanted, 1 / static_cast<double>(classes), attrs.label_smoothing) *
-                        logs[position];
+      loss -= std::lerp(wanted, 1 / static_cast<double>(classes), attrs.label_smoothing) *
+              logs[position];
     }
+    losses[sample] = static_cast<double>(loss);
   });
   reduce(attrs.reduction, losses, counted, call.outputs[0]);
 }

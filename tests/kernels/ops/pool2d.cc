@@ -43,6 +43,7 @@ Cases sliding_cases() {
       // Rounding up would start a last row of windows in the padding.
       {A{.kernel_size = {2, 3}, .padding = {1, 1}, .ceil_mode = true}, {floats(2, 3, 5, 6)}},
       {A{.kernel_size = {3, 3}, .ceil_mode = true}, {floats(2, 3, 2, 4)}},
+      {A{{3, 3}, Size2{2, 2}, {1, 1}}, {floats(2, 8, 4, 3)}},
       {A{{1, 1}}, {floats(1, 1, 1, 1)}},
       {A{{2, 2}}, {floats(0, 3, 4, 4)}},
       {A{{2, 2}}, {floats(2, 0, 4, 4)}},
@@ -117,6 +118,7 @@ Cases adaptive_cases() {
     add({3, 4}, floats(2, 17, 5, 7));
     add({5, 7}, floats(2, 3, 2, 3));
     add({7, 2}, floats(2, 3, 3, 5));
+    add({2, 1}, floats(2, 16, 3, 2));
     add({2, 2}, floats(1, 1, 1, 1));
     add({2, 2}, floats(0, 3, 4, 4));
     add({7, 9}, floats(5, 19, 27, 29));

@@ -5,12 +5,17 @@
 namespace plait::test {
 namespace {
 
-Cases cases() {
-  // Too many to be distinct, but with one largest and one smallest.
-  Values peaks{.operand = "input", .given = Random{}.array(floats(70001)).values};
-  peaks.given[60000] = 2;
-  peaks.given[30000] = -2;
+/// Too many to be distinct, but with one largest and one smallest in each row.
+Values peaks(int64_t rows, int64_t length) {
+  Array values = Random{}.array(floats(rows, length));
+  for (int64_t row = 0; row < rows; ++row) {
+    values(row, (length - 1 + row) % length) = 2;
+    values(row, (length / 2 + row) % length) = -2;
+  }
+  return {.operand = "input", .given = values.values};
+}
 
+Cases cases() {
   Cases all;
   for (ReduceOp const op : every<ReduceOp>()) {
     auto const add = [&](std::vector<int64_t> const &dim, bool keepdim, TensorShape const &shape) {
@@ -29,7 +34,12 @@ Cases cases() {
     if (op == ReduceOp::sum || op == ReduceOp::mean) {
       add({1}, true, floats(3, 0));
     }
-    all.push_back({ReduceAttrs{op}, {floats(70001)}, {peaks}});
+    all.push_back({ReduceAttrs{op}, {floats(70001)}, {peaks(1, 70001)}});
+    add({0}, false, floats(5, 16));
+    add({0}, false, floats(1019, 8));
+    for (TensorShape const &shape : row_shapes()) {
+      all.push_back({ReduceAttrs{op, {1}}, {shape}, {peaks(shape.dims[0], shape.dims[1])}});
+    }
   }
   return all;
 }

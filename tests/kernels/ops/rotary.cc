@@ -14,6 +14,7 @@ Cases cases() {
     add(2, 10000, {floats(2, 5, 12)});
     add(1, 10, {floats(2, 3, 38), int32s(2, 3)});
     add(3, 500000, {floats(2, 4, 12), int64s(4)});
+    add(2, 10000, {floats(1, 3, 32)});
     add(1, 10000, {floats(1, 1, 2)});
     add(2, 10000, {floats(0, 3, 4)});
     add(2, 10000, {floats(2, 0, 4), int64s(0)});

@@ -42,6 +42,9 @@ Cases cases() {
     add(-1, floats(131, 503));
     add(1, floats(3, 23, 1001));
     add(0, floats(70001));
+    for (TensorShape const &shape : row_shapes()) {
+      add(-1, shape);
+    }
     // exp() of these overflows a float, or is 0.
     all.push_back({SoftmaxAttrs{op}, {floats(3, 21)}, {{"input", 98, 102}}});
     all.push_back({SoftmaxAttrs{op, 0}, {floats(5, 21)}, {{"input", -122, -118}}});
