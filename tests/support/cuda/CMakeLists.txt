@@ -52,8 +52,7 @@ function(_plait_add_device_code objects like)
   else()
     # This only instruments. The emulator defines the hooks, and so sees every access to memory.
     target_compile_options(${objects} PRIVATE -fsanitize=thread,alignment
-                                              --param=tsan-instrument-func-entry-exit=0
-                                              --param=tsan-distinguish-volatile=1)
+                                              --param=tsan-instrument-func-entry-exit=0)
   endif()
 endfunction()
 
