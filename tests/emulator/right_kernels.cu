@@ -5,11 +5,15 @@
 
 extern __shared__ __align__(16) unsigned char dynamic_shared_memory[];
 
+// CUDA gives positions as unsigned and takes predicates as int.
+// NOLINTBEGIN(bugprone-narrowing-conversions, readability-implicit-bool-conversion)
+
 namespace plait::emulator::test {
 
 namespace {
 
 constexpr unsigned all_lanes = ~0U;
+constexpr int one_thread = 1;
 
 __device__ int first_index() {
   return blockIdx.x * blockDim.x + threadIdx.x;
@@ -251,7 +255,7 @@ struct Table {
 };
 
 template <int count>
-__global__ void __launch_bounds__(1)
+__global__ void __launch_bounds__(one_thread)
     read_table_kernel(int *out, __grid_constant__ Table<count> const table) {
   *out = table.values[count - 1];
 }
@@ -299,3 +303,5 @@ Kernel const bounded_by_96 = bounded_kernel<3>;
 Kernel const unbounded = unbounded_kernel;
 
 } // namespace plait::emulator::test
+
+// NOLINTEND(bugprone-narrowing-conversions, readability-implicit-bool-conversion)

@@ -1,5 +1,8 @@
 #include "kernels.h"
 
+// CUDA gives positions as unsigned and takes predicates as int.
+// NOLINTBEGIN(bugprone-narrowing-conversions, readability-implicit-bool-conversion)
+
 namespace plait::emulator::test {
 
 namespace {
@@ -13,7 +16,7 @@ __global__ void barrier_in_branch_kernel(int *, int const *, int) {
 }
 
 __global__ void two_barriers_kernel(int *, int const *, int) {
-  if (threadIdx.x < 32) {
+  if (threadIdx.x < 32) { // NOLINT(bugprone-branch-clone)
     __syncthreads();
   } else {
     __syncthreads();
@@ -117,7 +120,7 @@ __global__ void sum_grid_without_fence_kernel(int *out, int const *, int) {
 /// Only block n writes what every block reads.
 __global__ void reads_stale_shared_kernel(int *out, int const *, int n) {
   __shared__ int slots[64];
-  if (static_cast<int>(blockIdx.x) == n) {
+  if (int const block = blockIdx.x; block == n) {
     slots[threadIdx.x] = 1;
   }
   __syncthreads();
@@ -163,3 +166,5 @@ Kernel const misaligned_pair = misaligned_kernel<int2>;
 Kernel const misaligned_quad = misaligned_kernel<int4>;
 
 } // namespace plait::emulator::test
+
+// NOLINTEND(bugprone-narrowing-conversions, readability-implicit-bool-conversion)

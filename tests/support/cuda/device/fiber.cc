@@ -21,7 +21,7 @@ Fiber::Fiber(unsigned slot, void (*body)()) : body_(body) {
 
   char *const bottom = stacks + slot * slot_bytes + guard_bytes;
   protect_pages(bottom, usable_bytes, PROT_READ | PROT_WRITE);
-  ASAN_UNPOISON_MEMORY_REGION(bottom, usable_bytes);
+  set_addressable(bottom, usable_bytes, true);
   stack_ = bottom;
   // Tops a power of two apart would all compete for the same few cache sets.
   stack_bytes_ = usable_bytes - size_t{slot % 64} * 448;
@@ -29,9 +29,7 @@ Fiber::Fiber(unsigned slot, void (*body)()) : body_(body) {
 }
 
 void Fiber::start(boost::context::detail::transfer_t from) {
-  Fiber &self = *static_cast<Fiber *>(from.data)->next_;
-  self.arrive(from);
-  self.body_();
+  arrive(from).body_();
 }
 
 } // namespace plait::emulator

@@ -21,9 +21,9 @@ public:
 
   /// Leaves this fiber, which is running, and returns when another switches back to it.
   void switch_to(Fiber &next) {
-    if constexpr (with_asan) {
-      __sanitizer_start_switch_fiber(&fake_stack_, next.stack_, next.stack_bytes_);
-    }
+#ifdef __SANITIZE_ADDRESS__
+    __sanitizer_start_switch_fiber(&fake_stack_, next.stack_, next.stack_bytes_);
+#endif
     next_ = &next;
     arrive(boost::context::detail::jump_fcontext(next.context_, this));
   }
@@ -32,12 +32,14 @@ public:
   static bool on_a_stack(uintptr_t address) { return address - all_stacks < all_stack_bytes; }
 
 private:
-  void arrive(boost::context::detail::transfer_t from) {
+  /// Returns the fiber that is now running.
+  static Fiber &arrive(boost::context::detail::transfer_t from) {
     Fiber &left = *static_cast<Fiber *>(from.data);
     left.context_ = from.fctx;
-    if constexpr (with_asan) {
-      __sanitizer_finish_switch_fiber(fake_stack_, &left.stack_, &left.stack_bytes_);
-    }
+#ifdef __SANITIZE_ADDRESS__
+    __sanitizer_finish_switch_fiber(left.next_->fake_stack_, &left.stack_, &left.stack_bytes_);
+#endif
+    return *left.next_;
   }
 
   static void start(boost::context::detail::transfer_t from);
@@ -50,7 +52,7 @@ private:
   void (*body_)() = nullptr;
   void const *stack_ = nullptr;
   size_t stack_bytes_ = 0;
-  void *fake_stack_ = nullptr;
+  [[maybe_unused]] void *fake_stack_ = nullptr;
 };
 
 } // namespace plait::emulator

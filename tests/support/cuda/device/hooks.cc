@@ -16,12 +16,12 @@ using plait::emulator::check_access;
 // NOLINTBEGIN(readability-non-const-parameter)
 
 // GCC calls these only for addresses that it takes to be aligned.
-#define PLAIT_ACCESS_HOOKS(bytes)                                                                  \
+#define PLAIT_ACCESS_HOOKS(bytes, alignment)                                                       \
   void __tsan_read##bytes(void *address) {                                                         \
-    check_access(__builtin_assume_aligned(address, bytes < 4 ? bytes : 4), bytes, Access::READ);   \
+    check_access(__builtin_assume_aligned(address, alignment), bytes, Access::READ);               \
   }                                                                                                \
   void __tsan_write##bytes(void *address) {                                                        \
-    check_access(__builtin_assume_aligned(address, bytes < 4 ? bytes : 4), bytes, Access::WRITE);  \
+    check_access(__builtin_assume_aligned(address, alignment), bytes, Access::WRITE);              \
   }
 
 // Only host code has C++ atomics, in the standard library's guards and counts.
@@ -39,11 +39,11 @@ using plait::emulator::check_access;
 
 extern "C" {
 
-PLAIT_ACCESS_HOOKS(1)
-PLAIT_ACCESS_HOOKS(2)
-PLAIT_ACCESS_HOOKS(4)
-PLAIT_ACCESS_HOOKS(8)
-PLAIT_ACCESS_HOOKS(16)
+PLAIT_ACCESS_HOOKS(1, 1)
+PLAIT_ACCESS_HOOKS(2, 2)
+PLAIT_ACCESS_HOOKS(4, 4)
+PLAIT_ACCESS_HOOKS(8, 8)
+PLAIT_ACCESS_HOOKS(16, 8)
 
 PLAIT_ATOMIC_HOOKS(8)
 PLAIT_ATOMIC_HOOKS(32)

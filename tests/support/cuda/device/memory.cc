@@ -38,7 +38,6 @@ struct Memory {
   Memory() {
     char *const pages = reserve_pages<char>(arena_bytes + huge_page, PROT_NONE);
     arena = pages + (-reinterpret_cast<uintptr_t>(pages) % huge_page);
-    madvise(arena, arena_bytes, MADV_HUGEPAGE);
     if (!with_asan) {
       global_shadow = {reinterpret_cast<uintptr_t>(arena), arena_bytes,
                        reserve_pages<uint8_t>(arena_bytes),
@@ -109,14 +108,16 @@ void *allocate_on_device(int device, size_t bytes) {
   }
   size_t const reached = round_up(*start + bytes + alignment, huge_page);
   if (reached > m.reached_bytes) {
-    ASAN_POISON_MEMORY_REGION(m.arena + m.reached_bytes, reached - m.reached_bytes);
+    // Advising no further also keeps this a mapping of its own, which mprotect need not split.
+    madvise(m.arena, reached, MADV_HUGEPAGE);
+    set_addressable(m.arena + m.reached_bytes, reached - m.reached_bytes, false);
     m.reached_bytes = reached;
   }
   char *const data = m.arena + *start;
   m.on_device[data] = {bytes, device};
   m.in_use[device] += bytes;
   m.set_states(data, bytes, usable_on(device) | uninitialised);
-  ASAN_UNPOISON_MEMORY_REGION(data, bytes);
+  set_addressable(data, bytes, true);
   DeviceMemoryAccess const access;
   return std::memset(data, poison_byte, bytes);
 }
@@ -127,7 +128,7 @@ void free_on_device(void *data) {
   allocation.freed = true;
   m.in_use[allocation.device] -= allocation.bytes;
   m.set_states(data, allocation.bytes, 0);
-  ASAN_POISON_MEMORY_REGION(data, allocation.bytes);
+  set_addressable(data, allocation.bytes, false);
 
   // Counting each as a few pages at least keeps the list that `find_room` walks short.
   auto const weight = [&](char const *freed) {

@@ -19,6 +19,8 @@ namespace plait::emulator {
 
 namespace {
 
+using Code = char const *;
+
 /// How the loader laid out the program, which it lists ahead of its libraries.
 dl_phdr_info loaded_program() {
   dl_phdr_info program{};
@@ -53,9 +55,8 @@ public:
       } else if (name == "__patchable_function_entries") {
         // The loaded copy, because the file's is not relocated.
         // NOLINTNEXTLINE(performance-no-int-to-ptr)
-        auto const *first =
-            reinterpret_cast<char const *const *>(loaded.dlpi_addr + section.sh_addr);
-        paddings.insert(paddings.end(), first, first + section.sh_size / sizeof *first);
+        auto const *first = reinterpret_cast<Code const *>(loaded.dlpi_addr + section.sh_addr);
+        std::copy_n(first, section.sh_size / sizeof(Code), std::back_inserter(paddings));
       }
     }
     if (symbols.empty()) {
@@ -69,7 +70,7 @@ public:
   dl_phdr_info loaded = loaded_program();
   std::span<Elf64_Sym const> symbols;
   /// Where each run of no-ops that `__launch_bounds__` asked for begins.
-  std::vector<char const *> paddings;
+  std::vector<Code> paddings;
 
 private:
   template <typename T>

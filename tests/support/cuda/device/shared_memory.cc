@@ -17,12 +17,10 @@ namespace plait::emulator {
 namespace {
 
 void set_usable(char const *data, size_t bytes, bool usable) {
-  if (!with_asan) {
-    std::memset(shared_shadow.states + (data - thread_local_base()), usable ? 0xFF : 0, bytes);
-  } else if (usable) {
-    ASAN_UNPOISON_MEMORY_REGION(data, bytes);
+  if (with_asan) {
+    set_addressable(data, bytes, usable);
   } else {
-    ASAN_POISON_MEMORY_REGION(data, bytes);
+    std::memset(shared_shadow.states + (data - thread_local_base()), usable ? 0xFF : 0, bytes);
   }
 }
 

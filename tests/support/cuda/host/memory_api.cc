@@ -57,7 +57,8 @@ void start_copy(Copy copy, cudaMemcpyKind kind, Stream &stream, bool asynchronou
   }
   Space const to = locate(copy.to).space;
   Space const from = locate(copy.from).space;
-  refuse_unless(copy.to && copy.from && copy.in_bounds(), cudaErrorInvalidValue);
+  refuse_unless(copy.to != nullptr && copy.from != nullptr && copy.in_bounds(),
+                cudaErrorInvalidValue);
   refuse_unless(kind == cudaMemcpyDefault || kind == kind_between(to, from), cudaErrorInvalidValue);
   if (to == Space::PAGEABLE || from == Space::PAGEABLE) {
     ++totals.pageable_copies;
