@@ -1,10 +1,13 @@
 #pragma once
 
+#include "memory/strided.h"
 #include "plait/kernels/custom_kernel.h"
 #include "plait/kernels/initialize.h"
 #include "plait/kernels/update.h"
 
 namespace plait {
+
+using KernelPtr = std::unique_ptr<Kernel>;
 
 /// What a kind of device provides. The public functions check their arguments, then come here.
 class Backend {
@@ -33,10 +36,16 @@ public:
 
   /// `setup` comes in the operator's preferred order. A kernel that wants another order, dtype or
   /// gradient mode for an operand changes it there, and is then staged (see dispatch/staging.h).
-  virtual std::unique_ptr<Kernel> make_kernel(OpAttrs const &attrs, KernelSetup &setup) const = 0;
+  virtual KernelPtr make_kernel(Device const &device, OpAttrs const &attrs,
+                                KernelSetup &setup) const = 0;
 
-  virtual void copy(Stream stream, ConstTensorView const &from, TensorView const &to,
-                    GradientMode mode) const = 0;
+  /// Copies or adds a box of `dims`, which is not empty, converting between dtypes.
+  virtual void copy_box(Stream stream, Dims const &dims, Strided<void const> const &from,
+                        Strided<void> const &to, GradientMode mode) const = 0;
+  void copy(Stream stream, ConstTensorView const &from, TensorView const &to,
+            GradientMode mode = GradientMode::overwrite) const {
+    copy_box(stream, to.dims(), strided(from), strided(to), mode);
+  }
   /// Between the host and the device, in either direction.
   virtual void copy_bytes(Stream stream, void const *from, void *to, size_t bytes) const = 0;
   virtual void fill(Stream stream, TensorView const &tensor, double value) const = 0;
@@ -52,8 +61,7 @@ public:
 };
 
 /// For back ends: the kernel that the operator itself provides.
-std::unique_ptr<Kernel> make_custom_kernel(Device const &device, CustomAttrs const &attrs,
-                                           KernelSetup &setup);
+KernelPtr make_custom_kernel(Device const &device, CustomAttrs const &attrs, KernelSetup &setup);
 
 /// Each is defined only if its back end is built. 0 threads is OpenMP's default.
 std::shared_ptr<Backend const> make_cpu_backend(int threads);

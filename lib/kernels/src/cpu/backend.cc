@@ -5,6 +5,7 @@
 #include <omp.h>
 #include <unistd.h>
 
+#include "common/ops.h"
 #include "cpu/copy.h"
 #include "cpu/health.h"
 #include "cpu/initialize.h"
@@ -34,13 +35,16 @@ public:
   void wait_for_event(void *, Stream) const override {}
   void synchronize_event(void *) const override {}
 
-  std::unique_ptr<Kernel> make_kernel(OpAttrs const &attrs, KernelSetup &setup) const override {
-    return std::visit([&](auto const &op) { return cpu::make_kernel(op, threads_, setup); }, attrs);
+  KernelPtr make_kernel(Device const &device, OpAttrs const &attrs,
+                        KernelSetup &setup) const override {
+    return common::make_any_kernel(device, attrs, setup, [&](auto const &op) {
+      return cpu::make_kernel(op, threads_, setup);
+    });
   }
 
-  void copy(Stream, ConstTensorView const &from, TensorView const &to,
-            GradientMode mode) const override {
-    cpu::copy(threads_, from, to, mode);
+  void copy_box(Stream, Dims const &dims, Strided<void const> const &from, Strided<void> const &to,
+                GradientMode mode) const override {
+    cpu::copy(threads_, dims, from, to, mode);
   }
 
   void copy_bytes(Stream, void const *from, void *to, size_t bytes) const override {

@@ -66,27 +66,6 @@ struct RunCopier {
   }
 };
 
-/// The dimension above size 1 along which these elements are neighbours, if there is one.
-std::optional<int> contiguous_dim(Dims const &dims, Dims const &strides) {
-  for (int dim = 0; dim < dims.rank(); ++dim) {
-    if (dims[dim] > 1 && strides[dim] == 1) {
-      return dim;
-    }
-  }
-  return std::nullopt;
-}
-
-DimOrder by_falling_stride(Dims const &strides) {
-  Dims order;
-  for (int dim = 0; dim < strides.rank(); ++dim) {
-    order.push_back(dim);
-    for (int at = dim; at > 0 && strides[static_cast<int>(order[at - 1])] < strides[dim]; --at) {
-      std::swap(order[at - 1], order[at]);
-    }
-  }
-  return DimOrder{order};
-}
-
 /// The source is contiguous along `rows` and the destination is not. Working in tiles uses all of
 /// each cache line that is read.
 void transpose(Threads threads, Dims dims, int rows, Strided<void const> const &from,

@@ -1,29 +1,10 @@
 #pragma once
 
 #include "cpu/threads.h"
+#include "memory/strided.h"
 #include "plait/kernels/kernel.h"
 
 namespace plait::cpu {
-
-/// Elements at any strides. Those of a source may be 0 or negative.
-template <class Void>
-struct Strided {
-  Void *data;
-  DType dtype;
-  Dims strides;
-};
-
-/// `data` plus a number of elements.
-template <class Void>
-Void *advanced(Void *data, int64_t elements, DType dtype) {
-  using Byte = std::conditional_t<std::is_const_v<Void>, std::byte const, std::byte>;
-  return static_cast<Byte *>(data) + elements * size_of(dtype);
-}
-
-template <class Void>
-Strided<Void> strided(BasicTensorView<Void> const &view) {
-  return {view.data, view.dtype(), strides_of(view.dims(), view.order)};
-}
 
 /// Copies or adds a box of `dims`, converting between dtypes.
 void copy(Threads threads, Dims const &dims, Strided<void const> const &from,

@@ -5,8 +5,7 @@
 
 namespace plait::cpu {
 
-/// One for each alternative of OpAttrs; see Backend::make_kernel.
-using KernelPtr = std::unique_ptr<Kernel>;
+// One for each alternative of OpAttrs that common/ops.h lacks; see Backend::make_kernel.
 KernelPtr make_kernel(ActivationAttrs const &attrs, Threads threads, KernelSetup &setup);
 KernelPtr make_kernel(AdaptivePool2dAttrs const &attrs, Threads threads, KernelSetup &setup);
 KernelPtr make_kernel(AttentionAttrs const &attrs, Threads threads, KernelSetup &setup);
@@ -15,37 +14,27 @@ KernelPtr make_kernel(BatchMatmulAttrs const &attrs, Threads threads, KernelSetu
 KernelPtr make_kernel(BatchNormAttrs const &attrs, Threads threads, KernelSetup &setup);
 KernelPtr make_kernel(BinaryAttrs const &attrs, Threads threads, KernelSetup &setup);
 KernelPtr make_kernel(BroadcastAttrs const &attrs, Threads threads, KernelSetup &setup);
-KernelPtr make_kernel(CastAttrs const &attrs, Threads threads, KernelSetup &setup);
 KernelPtr make_kernel(ClampAttrs const &attrs, Threads threads, KernelSetup &setup);
 KernelPtr make_kernel(CompareAttrs const &attrs, Threads threads, KernelSetup &setup);
 KernelPtr make_kernel(CompareScalarAttrs const &attrs, Threads threads, KernelSetup &setup);
-KernelPtr make_kernel(ConcatAttrs const &attrs, Threads threads, KernelSetup &setup);
 KernelPtr make_kernel(Conv2dAttrs const &attrs, Threads threads, KernelSetup &setup);
 KernelPtr make_kernel(CrossEntropyAttrs const &attrs, Threads threads, KernelSetup &setup);
-KernelPtr make_kernel(CustomAttrs const &attrs, Threads threads, KernelSetup &setup);
 KernelPtr make_kernel(DropoutAttrs const &attrs, Threads threads, KernelSetup &setup);
 KernelPtr make_kernel(EluAttrs const &attrs, Threads threads, KernelSetup &setup);
 KernelPtr make_kernel(EmbeddingAttrs const &attrs, Threads threads, KernelSetup &setup);
-KernelPtr make_kernel(FlattenAttrs const &attrs, Threads threads, KernelSetup &setup);
 KernelPtr make_kernel(GatherAttrs const &attrs, Threads threads, KernelSetup &setup);
 KernelPtr make_kernel(LayerNormAttrs const &attrs, Threads threads, KernelSetup &setup);
 KernelPtr make_kernel(LeakyReluAttrs const &attrs, Threads threads, KernelSetup &setup);
 KernelPtr make_kernel(LinearAttrs const &attrs, Threads threads, KernelSetup &setup);
 KernelPtr make_kernel(MaxPool2dAttrs const &attrs, Threads threads, KernelSetup &setup);
-KernelPtr make_kernel(PermuteAttrs const &attrs, Threads threads, KernelSetup &setup);
 KernelPtr make_kernel(PointwiseLossAttrs const &attrs, Threads threads, KernelSetup &setup);
 KernelPtr make_kernel(PositionsAttrs const &attrs, Threads threads, KernelSetup &setup);
 KernelPtr make_kernel(ReduceAttrs const &attrs, Threads threads, KernelSetup &setup);
-KernelPtr make_kernel(ReshapeAttrs const &attrs, Threads threads, KernelSetup &setup);
-KernelPtr make_kernel(ReverseAttrs const &attrs, Threads threads, KernelSetup &setup);
 KernelPtr make_kernel(RmsNormAttrs const &attrs, Threads threads, KernelSetup &setup);
 KernelPtr make_kernel(RotaryAttrs const &attrs, Threads threads, KernelSetup &setup);
 KernelPtr make_kernel(ScalarAttrs const &attrs, Threads threads, KernelSetup &setup);
-KernelPtr make_kernel(SliceAttrs const &attrs, Threads threads, KernelSetup &setup);
 KernelPtr make_kernel(SoftmaxAttrs const &attrs, Threads threads, KernelSetup &setup);
-KernelPtr make_kernel(SplitAttrs const &attrs, Threads threads, KernelSetup &setup);
 KernelPtr make_kernel(TopKAttrs const &attrs, Threads threads, KernelSetup &setup);
-KernelPtr make_kernel(TransposeAttrs const &attrs, Threads threads, KernelSetup &setup);
 KernelPtr make_kernel(UnaryAttrs const &attrs, Threads threads, KernelSetup &setup);
 KernelPtr make_kernel(WhereAttrs const &attrs, Threads threads, KernelSetup &setup);
 

@@ -1,31 +1,17 @@
 #pragma once
 
+#include "common/sum_passes.h"
 #include "cpu/threads.h"
-#include "memory/scratch.h"
-#include "plait/kernels/kernel.h"
 
 namespace plait::cpu {
-
-/// One pass of SumTo: [outer, count, inner] becomes [outer, inner]. The views give only memory
-/// and dtype.
-struct MiddleSum {
-  /// How many columns a thread adds up at once.
-  static constexpr int64_t block_width = 256;
-
-  ConstTensorView from;
-  TensorView to;
-  int64_t outer = 1;
-  int64_t count = 1;
-  int64_t inner = 1;
-  GradientMode mode = GradientMode::overwrite;
-  double scale = 1;
-  double *parts = nullptr; ///< Scratch: a block for each thread.
-};
 
 /// The reverse of broadcasting: sums a floating tensor over the dimensions that another lacks or
 /// has with size 1.
 class SumTo {
 public:
+  /// How many columns a thread adds up at once.
+  static constexpr int64_t block_width = 256;
+
   SumTo() = default;
 
   /// For sources of at most `max_elements`.
@@ -37,8 +23,8 @@ public:
 
 private:
   Threads threads_{1};
-  std::array<Scratch<float>, 2> between_;
-  Scratch<double> parts_;
+  SumPasses passes_;
+  Scratch<double> parts_; // A block for each thread.
 };
 
 } // namespace plait::cpu

@@ -28,7 +28,7 @@ std::unique_ptr<Kernel> make_kernel(Device const &device, OpAttrs const &attrs,
   }
   return in_context(name_of(attrs), [&] {
     KernelSetup native = in_preferred_order(attrs, setup);
-    std::unique_ptr<Kernel> kernel = device.backend().make_kernel(attrs, native);
+    std::unique_ptr<Kernel> kernel = device.backend().make_kernel(device, attrs, native);
     return stage(device, std::move(kernel), setup, native);
   });
 }

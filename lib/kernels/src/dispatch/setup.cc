@@ -104,6 +104,26 @@ KernelSetup in_preferred_order(OpAttrs const &attrs, KernelSetup setup) {
   return setup;
 }
 
+void compute_in(DType dtype, OperandSetup &operand) {
+  DType const gradient = gradient_dtype(operand) == dtype ? dtype : DType::float32;
+  if (operand.gradient && gradient != gradient_dtype(operand)) {
+    // It is staged, and the copy back can do the adding.
+    operand.gradient = GradientMode::overwrite;
+  }
+  operand.shape.dtype = dtype;
+  operand.gradient_dtype = gradient;
+}
+
+int64_t operand_bytes(KernelSetup const &setup) {
+  int64_t bytes = 0;
+  for (auto const *const operands : {&setup.inputs, &setup.weights, &setup.outputs}) {
+    for (OperandSetup const &operand : *operands) {
+      bytes = checked_sum(bytes, byte_count(operand.shape));
+    }
+  }
+  return bytes;
+}
+
 bool has_variable_sizes(KernelSetup const &setup) {
   return std::ranges::any_of(setup.inputs,
                              [](OperandSetup const &input) { return input.variable_dims.any(); });

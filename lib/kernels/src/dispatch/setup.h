@@ -22,6 +22,12 @@ inline void sum_gradient_in_float32(OperandSetup &operand) {
   }
 }
 
+/// Asks for an operand in `dtype`, and for its gradient in that or float32.
+void compute_in(DType dtype, OperandSetup &operand);
+
+/// Of all the inputs, weights and outputs together.
+int64_t operand_bytes(KernelSetup const &setup);
+
 /// Whether views may be shorter than the setup says.
 bool has_variable_sizes(KernelSetup const &setup);
 

@@ -13,10 +13,18 @@ public:
   static constexpr size_t max_operands = 4;
   using Offsets = std::array<int64_t, max_operands>;
 
+  struct Level {
+    int64_t size = 1;
+    Offsets strides{};
+  };
+
   /// Visits `dims` in `order`. A stride of 0 repeats an operand along that dimension.
   StridedLoop(Dims const &dims, DimOrder order, std::initializer_list<Dims> strides);
 
   int64_t size() const { return size_; }
+
+  /// The merged dimensions, innermost first. There is at least one.
+  std::span<Level const> levels() const { return std::span{levels_}.first(std::max(depth_, 1)); }
 
   /// Each operand's stride within a run.
   Offsets const &inner_strides() const { return levels_[0].strides; }
@@ -55,11 +63,6 @@ public:
   }
 
 private:
-  struct Level {
-    int64_t size = 1;
-    Offsets strides{};
-  };
-
   void advance(int level, int64_t steps, std::array<int64_t, max_rank> &index,
                Offsets &offsets) const {
     index[level] += steps;
@@ -68,7 +71,7 @@ private:
     }
   }
 
-  std::array<Level, max_rank> levels_; // Innermost first.
+  std::array<Level, max_rank> levels_;
   int depth_ = 0;
   int64_t size_ = 1;
 };

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "common/host_device.h"
 #include "plait/op-attrs/initializer.h"
 #include "random/philox.h"
 
@@ -14,20 +15,22 @@ namespace plait {
 
 using Samples = std::array<double, 4>;
 
-inline Samples sample(ConstantInitializer const &constant, PhiloxWords const &) {
+PLAIT_HOST_DEVICE inline Samples sample(ConstantInitializer const &constant, PhiloxWords const &) {
   return {constant.value, constant.value, constant.value, constant.value};
 }
 
-inline Samples sample(UniformInitializer const &uniform, PhiloxWords const &words) {
+/// Fused, since some compilers would fuse it and others not.
+PLAIT_HOST_DEVICE inline Samples sample(UniformInitializer const &uniform,
+                                        PhiloxWords const &words) {
   Samples values{};
   for (size_t i = 0; i < values.size(); ++i) {
-    values[i] = uniform.low + (uniform.high - uniform.low) * unit_interval(words[i]);
+    values[i] = std::fma(uniform.high - uniform.low, unit_interval(words[i]), uniform.low);
   }
   return values;
 }
 
 /// The Box-Muller transform.
-inline Samples sample(NormalInitializer const &normal, PhiloxWords const &words) {
+PLAIT_HOST_DEVICE inline Samples sample(NormalInitializer const &normal, PhiloxWords const &words) {
   Samples values{};
   for (size_t i = 0; i < values.size(); i += 2) {
     double const radius = normal.std * std::sqrt(-2 * std::log(unit_interval(words[i])));
@@ -38,13 +41,13 @@ inline Samples sample(NormalInitializer const &normal, PhiloxWords const &words)
   return values;
 }
 
-inline double normal_cdf(double x) {
+PLAIT_HOST_DEVICE inline double normal_cdf(double x) {
   return std::erfc(-x / std::numbers::sqrt2) / 2;
 }
 
 /// The inverse of `normal_cdf` for p up to 1/2, by Newton's method on its logarithm. That is
 /// concave, so the iteration converges from any start.
-inline double lower_quantile(double p) {
+PLAIT_HOST_DEVICE inline double lower_quantile(double p) {
   constexpr double root_two_pi = 2.5066282746310002;
   double x = -std::sqrt(-2 * std::log(2 * p));
   for (double change = 1; std::abs(change) > 1e-7;) {
@@ -56,7 +59,8 @@ inline double lower_quantile(double p) {
 }
 
 /// Inverts the distribution function, so a narrow or distant interval costs no more than another.
-inline Samples sample(TruncatedNormalInitializer const &normal, PhiloxWords const &words) {
+PLAIT_HOST_DEVICE inline Samples sample(TruncatedNormalInitializer const &normal,
+                                        PhiloxWords const &words) {
   double const low = (normal.low - normal.mean) / normal.std;
   double const high = (normal.high - normal.mean) / normal.std;
   Samples values{};

@@ -15,12 +15,15 @@ inline constexpr std::array<uint32_t, 2> philox_multipliers{0xd2511f53U, 0xcd9e8
 inline constexpr std::array<uint32_t, 2> philox_key_steps{0x9e3779b9U, 0xbb67ae85U};
 
 constexpr PhiloxWords philox(PhiloxWords words, std::array<uint32_t, 2> key) {
+  // A GPU cannot refer to the host's arrays.
+  constexpr auto multipliers = philox_multipliers;
+  constexpr auto key_steps = philox_key_steps;
   for (int round = 0; round < philox_rounds; ++round) {
-    uint64_t const a = uint64_t{philox_multipliers[0]} * words[0];
-    uint64_t const b = uint64_t{philox_multipliers[1]} * words[2];
+    uint64_t const a = uint64_t{multipliers[0]} * words[0];
+    uint64_t const b = uint64_t{multipliers[1]} * words[2];
     words = {static_cast<uint32_t>(b >> 32U) ^ words[1] ^ key[0], static_cast<uint32_t>(b),
              static_cast<uint32_t>(a >> 32U) ^ words[3] ^ key[1], static_cast<uint32_t>(a)};
-    key = {key[0] + philox_key_steps[0], key[1] + philox_key_steps[1]};
+    key = {key[0] + key_steps[0], key[1] + key_steps[1]};
   }
   return words;
 }

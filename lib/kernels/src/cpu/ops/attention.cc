@@ -122,7 +122,6 @@ private:
     AttentionRows rows;
     DropoutMask dropout;
     int64_t first_sample;
-    float scale;
 
     /// Where a block starts in a tensor whose query heads have `width`.
     int64_t query_offset(QueryBlock const &block, int64_t width) const {
@@ -136,13 +135,11 @@ private:
 
   Call call_of(CallContext const &context, ForwardTensors const &tensors) const {
     AttentionSizes const sizes{attrs_, tensors.inputs[0].dims(), tensors.inputs[2].dims()};
-    return {
-        tensors,
-        sizes,
-        {attrs_, sizes, tensors.inputs},
-        {dropout_, source_, *context.values},
-        context.values->first_sample,
-        static_cast<float>(attrs_.scale.value_or(1 / std::sqrt(static_cast<double>(sizes.size))))};
+    return {tensors,
+            sizes,
+            {attrs_, sizes, tensors.inputs},
+            {dropout_, source_, *context.values},
+            context.values->first_sample};
   }
 
   static void load_keys(Call const &call, Buffers const &own, int64_t sample, int64_t kv_head,
@@ -158,7 +155,7 @@ private:
   static void find_probabilities(Call const &call, Buffers const &own, QueryBlock const &block) {
     AttentionSizes const &s = call.sizes;
     load_rows(Source{call.tensors.inputs[0]} + call.query_offset(block, s.size), s.heads * s.size,
-              block.count, s.size, call.scale, own.queries);
+              block.count, s.size, s.scale, own.queries);
     own.keys.dot_each(own.queries, block.count, block.keys, own.scores);
     for (int64_t row = 0; row < block.count; ++row) {
       call.rows.softmax(block, row, own.scores[row]);
@@ -232,7 +229,7 @@ private:
     multiply(block.keys, s.size, block.count, d.scores.transposed(), own.queries, d.keys, true);
     if (modes_[0]) {
       own.keys.weigh(d.scores, block.count, block.keys, d.queries);
-      store_rows(d.queries, block.count, s.size, call.scale,
+      store_rows(d.queries, block.count, s.size, s.scale,
                  Target{tensors.input_gradients[0], modes_[0]} + call.query_offset(block, s.size),
                  s.heads * s.size);
     }

@@ -1,5 +1,4 @@
-#include <cmath>
-
+#include "common/comparison.h"
 #include "cpu/copy.h"
 #include "cpu/ops.h"
 #include "memory/strided_loop.h"
@@ -7,27 +6,14 @@
 namespace plait::cpu {
 namespace {
 
-/// Which of less, equal, greater and unordered make a comparison true.
-using Outcomes = std::array<bool, 4>;
-
-Outcomes outcomes_of(Comparison comparison) {
-  switch (comparison) {
-    case Comparison::ne: return {true, false, true, true};
-    case Comparison::lt: return {true, false, false, false};
-    case Comparison::le: return {true, true, false, false};
-    case Comparison::gt: return {false, false, true, false};
-    case Comparison::ge: return {false, true, true, false};
-    case Comparison::eq: break;
-  }
-  return {false, true, false, false};
-}
-
-/// Compares `A`s with `B`s: the second input's, or else one number.
-template <class A, class B>
+/// Compares the input with `B`s: the second input's, or else one number.
+template <class B>
 class Compare final : public Kernel {
+  using A = ComparedElement<B>;
+
 public:
   Compare(Comparison comparison, B number, Threads threads, KernelSetup &setup)
-      : Kernel(setup), outcomes_(outcomes_of(comparison)), number_(number), threads_(threads) {
+      : Kernel(setup), outcomes_(comparison), number_(number), threads_(threads) {
     for (OperandSetup &input : setup.inputs) {
       input.gradient_dtype = input.gradient_dtype.value_or(input.shape.dtype);
       input.shape.dtype = dtype_of<A>();
@@ -61,9 +47,7 @@ private:
                    int64_t count) const {
     Outcomes const outcomes = outcomes_;
     for (int64_t i = 0; i < count; ++i) {
-      auto const x = static_cast<B>(a[i * a_stride]);
-      B const y = b[i * b_stride];
-      result[i] = outcomes[3 - 3 * int{x < y} - 2 * int{x == y} - int{x > y}];
+      result[i] = outcomes(static_cast<B>(a[i * a_stride]), b[i * b_stride]);
     }
   }
 
@@ -77,23 +61,17 @@ private:
 
 KernelPtr make_kernel(CompareAttrs const &attrs, Threads threads, KernelSetup &setup) {
   if (is_floating(setup.inputs[0].shape.dtype)) {
-    return std::make_unique<Compare<float, float>>(attrs.op, 0.0F, threads, setup);
+    return std::make_unique<Compare<float>>(attrs.op, 0.0F, threads, setup);
   }
-  return std::make_unique<Compare<int64_t, int64_t>>(attrs.op, 0, threads, setup);
+  return std::make_unique<Compare<int64_t>>(attrs.op, 0, threads, setup);
 }
 
 KernelPtr make_kernel(CompareScalarAttrs const &attrs, Threads threads, KernelSetup &setup) {
-  auto const comparison = static_cast<Comparison>(attrs.op);
-  if (DType const dtype = setup.inputs[0].shape.dtype; is_floating(dtype)) {
-    float const rounded = with_element_type(
-        dtype, [&]<class T>(T) { return element_cast<float>(element_cast<T>(attrs.other)); });
-    return std::make_unique<Compare<float, float>>(comparison, rounded, threads, setup);
-  }
-  if (std::abs(attrs.other) < 0x1p63 && attrs.other == std::trunc(attrs.other)) {
-    return std::make_unique<Compare<int64_t, int64_t>>(
-        comparison, static_cast<int64_t>(attrs.other), threads, setup);
-  }
-  return std::make_unique<Compare<int64_t, double>>(comparison, attrs.other, threads, setup);
+  return with_comparable(attrs.other, setup.inputs[0].shape.dtype,
+                         [&]<class B>(B other) -> KernelPtr {
+                           return std::make_unique<Compare<B>>(static_cast<Comparison>(attrs.op),
+                                                               other, threads, setup);
+                         });
 }
 
 } // namespace plait::cpu

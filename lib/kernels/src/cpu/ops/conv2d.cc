@@ -2,6 +2,7 @@
 #include "cpu/onednn/convolution.h"
 #include "cpu/onednn/formats.h"
 #include "cpu/ops.h"
+#include "dispatch/setup.h"
 #include "memory/scratch.h"
 
 namespace plait::cpu {

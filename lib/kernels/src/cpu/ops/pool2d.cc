@@ -15,22 +15,18 @@ namespace {
 template <bool is_max>
 class Pool2d final : public Kernel {
 public:
-  Pool2d(PoolAxes const &axes, Threads threads, KernelSetup const &setup)
-      : Kernel(setup), axes_(axes), threads_(threads), mode_(setup.inputs[0].gradient) {
+  Pool2d(Pooling const &pooling, Threads threads, KernelSetup const &setup)
+      : Kernel(setup),
+        axes_(pooling.axes),
+        threads_(threads),
+        mode_(setup.inputs[0].gradient),
+        span_(pooling.span(setup)) {
     Dims const &in = setup.inputs[0].shape.dims;
     Dims const &out = setup.outputs[0].shape.dims;
     tables_ = {AxisTables{needs.forward_workspace, in[2], out[2]},
                AxisTables{needs.forward_workspace, in[3], out[3]}};
     needs.backward_workspace = needs.forward_workspace;
-    span_ = axes[1].max_span(in[3], out[3]);
-    if (is_max && mode_) {
-      // The winner's place in its window is saved as the smallest float that holds it exactly.
-      int64_t const places = checked_product(axes[0].max_span(in[2], out[2]), span_);
-      if (places > 1 << 24) {
-        throw Unsupported("backward takes windows of at most 2^24 positions");
-      }
-      needs.saved = {{out, places <= 256 ? DType::bfloat16 : DType::float32}};
-    }
+    needs.saved = pooling.saved(setup);
   }
 
   void forward(CallContext const &context, ForwardTensors const &tensors) const override {
@@ -135,18 +131,18 @@ private:
     }
   }
 
-  PoolAxes axes_;
+  std::array<PoolAxis, 2> axes_;
   Threads threads_;
   std::optional<GradientMode> mode_;
   std::array<AxisTables, 2> tables_;
   int64_t span_;
 };
 
-KernelPtr make(bool is_max, PoolAxes const &axes, Threads threads, KernelSetup &setup) {
-  if (is_max) {
-    return std::make_unique<Pool2d<true>>(axes, threads, setup);
+KernelPtr make(Pooling const &pooling, Threads threads, KernelSetup &setup) {
+  if (pooling.is_max) {
+    return std::make_unique<Pool2d<true>>(pooling, threads, setup);
   }
-  return std::make_unique<Pool2d<false>>(axes, threads, setup);
+  return std::make_unique<Pool2d<false>>(pooling, threads, setup);
 }
 
 } // namespace
@@ -159,23 +155,15 @@ namespace plait::cpu {
 HWY_EXPORT(make);
 
 KernelPtr make_kernel(MaxPool2dAttrs const &attrs, Threads threads, KernelSetup &setup) {
-  auto const axis = [&](size_t i) {
-    return PoolAxis{attrs.kernel_size[i], attrs.stride.value_or(attrs.kernel_size)[i],
-                    attrs.padding[i], attrs.dilation[i]};
-  };
-  return HWY_DYNAMIC_DISPATCH(make)(true, {axis(0), axis(1)}, threads, setup);
+  return HWY_DYNAMIC_DISPATCH(make)(Pooling{attrs}, threads, setup);
 }
 
 KernelPtr make_kernel(AvgPool2dAttrs const &attrs, Threads threads, KernelSetup &setup) {
-  auto const axis = [&](size_t i) {
-    return PoolAxis{attrs.kernel_size[i], attrs.stride.value_or(attrs.kernel_size)[i],
-                    attrs.padding[i], 1, attrs.count_include_pad};
-  };
-  return HWY_DYNAMIC_DISPATCH(make)(false, {axis(0), axis(1)}, threads, setup);
+  return HWY_DYNAMIC_DISPATCH(make)(Pooling{attrs}, threads, setup);
 }
 
 KernelPtr make_kernel(AdaptivePool2dAttrs const &attrs, Threads threads, KernelSetup &setup) {
-  return HWY_DYNAMIC_DISPATCH(make)(attrs.op == AdaptivePoolOp::max, {}, threads, setup);
+  return HWY_DYNAMIC_DISPATCH(make)(Pooling{attrs}, threads, setup);
 }
 
 } // namespace plait::cpu

@@ -1,3 +1,4 @@
+#include "common/reductions.h"
 #include "cpu/copy.h"
 #include "cpu/ops.h"
 
@@ -28,7 +29,7 @@ public:
     if (x.size() == 0) {
       fill(threads_, y, is_mean_ ? std::numeric_limits<double>::quiet_NaN() : 0);
     } else {
-      sum_to_(context, x, with_rank_of(x, y), GradientMode::overwrite, scale(x, y));
+      sum_to_(context, x, with_kept_dims(y, x, reduced_), GradientMode::overwrite, scale(x, y));
     }
   }
 
@@ -39,23 +40,12 @@ public:
     auto const factor = static_cast<float>(scale(gradient, dy));
     for_broadcast(
         threads_, gradient, [=](auto at, Vec v) PLAIT_INLINE { dx.store(at, v * splat(factor)); },
-        with_rank_of(gradient, dy));
+        with_kept_dims(dy, gradient, reduced_));
   }
 
 private:
-  /// `result` as `keepdim` would give it.
-  template <class View>
-  View with_rank_of(ConstTensorView const &input, View result) const {
-    result.shape.dims = input.dims();
-    result.order = {};
-    for (int dim = 0; dim < input.shape.rank(); ++dim) {
-      result.shape.dims[dim] = reduced_[dim] ? 1 : input.dims()[dim];
-    }
-    return result;
-  }
-
   double scale(ConstTensorView const &input, ConstTensorView const &result) const {
-    return is_mean_ ? static_cast<double>(result.size()) / static_cast<double>(input.size()) : 1;
+    return is_mean_ ? mean_scale(input, result) : 1;
   }
 
   DimSet reduced_;
@@ -71,15 +61,7 @@ class Extreme final : public Kernel {
 public:
   Extreme(DimSet reduced, bool is_max, Threads threads, KernelSetup &setup)
       : Kernel(setup), sign_(is_max ? 1 : -1), threads_(threads), mode_(setup.inputs[0].gradient) {
-    Dims order;
-    for (bool const inner : {false, true}) {
-      for (int dim = 0; dim < setup.inputs[0].shape.rank(); ++dim) {
-        if (reduced[dim] == inner) {
-          order.push_back(dim);
-        }
-      }
-    }
-    setup.inputs[0].order = DimOrder{order};
+    setup.inputs[0].order = reduced_innermost(reduced, setup.inputs[0].shape.rank());
     needs.backward_reads_input[0] = needs.backward_reads_output[0] = true;
   }
 

@@ -6,6 +6,7 @@
 #define PLAIT_ATTENTION_INL_H
 #endif
 
+#include "common/attention_sizes.h"
 #include "cpu/simd/dropout-inl.h"
 #include "cpu/simd/math-inl.h"
 #include "cpu/simd/small_product-inl.h"
@@ -21,19 +22,6 @@ namespace plait::cpu::HWY_NAMESPACE {
 
 inline constexpr int64_t query_block = 32;
 inline constexpr int64_t key_panel = 64;
-
-struct AttentionSizes {
-  AttentionSizes(AttentionAttrs const &attrs, Dims const &query, Dims const &value)
-      : batch(query[0]),
-        queries(query[1]),
-        keys(value[1]),
-        heads(attrs.num_heads),
-        kv_heads(attrs.num_kv_heads.value_or(heads)),
-        size(query[2] / heads),
-        value_size(value[2] / kv_heads) {}
-
-  int64_t batch, queries, keys, heads, kv_heads, size, value_size;
-};
 
 /// Hands out a thread's scratch memory; with none, it only measures.
 class Carver {
