@@ -1,0 +1,14 @@
+#pragma once
+
+#include "plait/kernels/call_context.h"
+#include "plait/kernels/tensor.h"
+
+// See plait/kernels/update.h.
+
+namespace plait::cuda {
+
+size_t clip_workspace();
+void clip(CallContext const &context, std::span<ConstTensorView const> gradients, double max_norm);
+void check_finite(CallContext const &context, ConstTensorView const &tensor, uint64_t source);
+
+} // namespace plait::cuda

@@ -1,0 +1,203 @@
+#include "cuda/ops/attention_rows.h"
+
+#include "cuda/device/dropout_mask.cuh"
+#include "cuda/device/flags.cuh"
+#include "cuda/device/floats.cuh"
+#include "cuda/device/softmax.cuh"
+#include "memory/strided_loop.h"
+
+namespace plait::cuda {
+namespace {
+
+/// A number for each dimension of the scores.
+struct ScoreIndex {
+  int64_t sample;
+  int64_t head;
+  int64_t query;
+  int64_t key;
+
+  PLAIT_DEVICE int64_t dot(ScoreIndex const &strides) const {
+    return sample * strides.sample + head * strides.head + query * strides.query +
+           key * strides.key;
+  }
+};
+
+/// Where the masks and the dropout of one row of a block are.
+struct Row {
+  int64_t start; ///< In the block's buffers.
+  int64_t seen;
+  int64_t in_mask;
+  int64_t in_padding;
+  int64_t position;
+};
+
+struct Block {
+  Block(CallContext const &context, AttentionRows const &rows, QueryBlock const &block,
+        float const *products)
+      : sizes(rows.sizes),
+        queries(block),
+        is_causal(rows.is_causal),
+        scores(products),
+        mask(rows.mask),
+        padding(rows.padding),
+        dropout(rows.dropout, rows.source, context.values) {
+    Dims const strides = broadcast_strides(rows.mask.dims(), {}, 4);
+    mask_strides = {strides[0], strides[1], strides[2], strides[3]};
+  }
+
+  constexpr int64_t rows() const { return sizes.batch * sizes.heads * queries.count; }
+
+  PLAIT_DEVICE Row row(int64_t index) const {
+    int64_t const matrix = index / queries.count;
+    int64_t const sample = matrix / sizes.heads;
+    int64_t const query = queries.first + index - matrix * queries.count;
+    int64_t const whole_matrix =
+        matrix + (dropout.drops() ? dropout.first_sample() * sizes.heads : 0);
+    return {index * queries.row_stride, is_causal ? std::min(query + 1, sizes.keys) : sizes.keys,
+            ScoreIndex{sample, matrix - sample * sizes.heads, query, 0}.dot(mask_strides),
+            sample * sizes.keys, (whole_matrix * sizes.queries + query) * sizes.keys};
+  }
+
+  /// -infinity where a key is hidden.
+  PLAIT_DEVICE Pack masked_scores(Row const &row, PackAt keys) const {
+    Pack const hidden = splat(-infinity);
+    Pack x = Source{scores}[keys + row.start];
+    if (padding != nullptr) {
+      x = select(read_flags(padding, keys + row.in_padding), hidden, x);
+    }
+    if (mask) {
+      PackAt const at{row.in_mask + keys.index * mask_strides.key, keys.count, mask_strides.key};
+      x = mask.dtype == DType::boolean
+              ? select(read_flags(static_cast<uint8_t const *>(mask.data), at), x, hidden)
+              : x + mask[at];
+    }
+    return pack_at(keys.index, row.seen).keep(x, -infinity);
+  }
+
+  PLAIT_DEVICE SoftmaxSum team_total(Row const &row) const {
+    return SoftmaxSum::of_team(0, row.seen, [&](PackAt keys) { return masked_scores(row, keys); });
+  }
+
+  /// A query with nothing to attend to gives zeros.
+  PLAIT_DEVICE Pack probabilities(Row const &row, SoftmaxSum total, PackAt keys) const {
+    if (keys.index >= row.seen) {
+      return splat(0);
+    }
+    Pack const p =
+        exp(masked_scores(row, keys) - total.shift()) * (total.sum == 0 ? 0 : 1 / total.sum);
+    return pack_at(keys.index, row.seen).keep(p);
+  }
+
+  PLAIT_DEVICE Pack factors(Row const &row, PackAt keys) const {
+    return dropout.drops() && keys.index < row.seen ? dropout.factors(row.position + keys.index)
+                                                    : splat(1);
+  }
+
+  AttentionSizes sizes;
+  QueryBlock queries;
+  bool is_causal;
+  float const *scores;
+  Source mask;
+  ScoreIndex mask_strides{};
+  uint8_t const *padding;
+  DropoutMask dropout;
+};
+
+PLAIT_KERNEL weigh_keys(Block block, Target weights) {
+  for (int64_t const index : team_rows(block.rows())) {
+    Row const row = block.row(index);
+    SoftmaxSum const total = block.team_total(row);
+    for (PackAt const keys : team_packs(0, block.queries.keys)) {
+      weights.overwrite(keys + row.start,
+                        block.probabilities(row, total, keys) * block.factors(row, keys));
+    }
+  }
+}
+
+/// `gradients` come in as those of the weights. If `keeps_floats`, they leave as those of the
+/// scores.
+PLAIT_KERNEL differentiate_rows(Block block, Target weights, float *gradients, Target results,
+                                bool keeps_floats) {
+  for (int64_t const index : team_rows(block.rows())) {
+    Row const row = block.row(index);
+    SoftmaxSum const total = block.team_total(row);
+    float const mean = team_sum(0, block.queries.keys, [&](PackAt keys) {
+      PackAt const at = keys + row.start;
+      Pack const p = block.probabilities(row, total, keys);
+      Pack const factors = block.factors(row, keys);
+      Pack const by_probability = Source{gradients}[at] * factors;
+      weights.overwrite(at, p * factors);
+      if (block.dropout.drops()) {
+        Target{gradients}.overwrite(at, by_probability);
+      }
+      return p * by_probability;
+    });
+    for (PackAt const keys : team_packs(0, block.queries.keys)) {
+      PackAt const at = keys + row.start;
+      Pack const by_score = block.probabilities(row, total, keys) * (Source{gradients}[at] - mean);
+      results.overwrite(at, by_score);
+      if (keeps_floats) {
+        Target{gradients}.overwrite(at, by_score);
+      }
+    }
+  }
+}
+
+/// Of the block's scores, `kept` are elements of the mask, each of which is repeated `repeats`
+/// times.
+PLAIT_KERNEL add_mask_gradient(Block block, ScoreIndex kept, ScoreIndex repeats,
+                               float const *by_score, float *gradient) {
+  int64_t const row = block.queries.row_stride;
+  ScoreIndex const strides{block.sizes.heads * block.queries.count * row, block.queries.count * row,
+                           row, 1};
+  for (int64_t const item : own_items(kept.sample * kept.head * kept.query * kept.key)) {
+    int64_t const line = item / kept.key;
+    int64_t const matrix = line / kept.query;
+    ScoreIndex const at{matrix / kept.head, matrix % kept.head, line % kept.query, item % kept.key};
+    double sum = 0;
+    for (ScoreIndex i{}; i.sample < repeats.sample; ++i.sample) {
+      for (i.head = 0; i.head < repeats.head; ++i.head) {
+        for (i.query = 0; i.query < repeats.query; ++i.query) {
+          for (i.key = 0; i.key < repeats.key; ++i.key) {
+            sum += by_score[at.dot(strides) + i.dot(strides)];
+          }
+        }
+      }
+    }
+    gradient[at.dot(block.mask_strides) + block.queries.first * block.mask_strides.query] +=
+        static_cast<float>(sum);
+  }
+}
+
+} // namespace
+
+void find_weights(CallContext const &context, AttentionRows const &rows, QueryBlock const &block,
+                  ScoreBuffers const &buffers) {
+  Block const whole{context, rows, block, buffers.scores};
+  launch(weigh_keys, team_grid(whole.rows(), block.keys), context.stream, whole,
+         Target{buffers.weights, buffers.dtype});
+}
+
+void find_score_gradients(CallContext const &context, AttentionRows const &rows,
+                          QueryBlock const &block, ScoreBuffers const &buffers,
+                          float *mask_gradient) {
+  Block const whole{context, rows, block, buffers.scores};
+  launch(differentiate_rows, team_grid(whole.rows(), block.keys), context.stream, whole,
+         Target{buffers.weights, buffers.dtype}, buffers.weight_gradients,
+         Target{buffers.score_gradients, buffers.dtype}, mask_gradient != nullptr);
+  if (mask_gradient == nullptr) {
+    return;
+  }
+  ScoreIndex kept{rows.sizes.batch, rows.sizes.heads, block.count, block.keys};
+  ScoreIndex repeats{1, 1, 1, 1};
+  for (auto const dim :
+       {&ScoreIndex::sample, &ScoreIndex::head, &ScoreIndex::query, &ScoreIndex::key}) {
+    if (whole.mask_strides.*dim == 0) {
+      std::swap(kept.*dim, repeats.*dim);
+    }
+  }
+  launch(add_mask_gradient, item_grid(kept.sample * kept.head * kept.query * kept.key),
+         context.stream, whole, kept, repeats, buffers.weight_gradients, mask_gradient);
+}
+
+} // namespace plait::cuda

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "common/attention_sizes.h"
+#include "plait/kernels/kernel.h"
+
+// What attention does between its products: masks, softmax and dropout, on rows of scores.
+
+namespace plait::cuda {
+
+/// Some queries of every head and sample. Their scores are [batch, heads, count, row_stride].
+struct QueryBlock {
+  int64_t first;
+  int64_t count;
+  int64_t keys; ///< That the last of them sees.
+  int64_t row_stride;
+};
+
+struct AttentionRows {
+  AttentionSizes sizes;
+  bool is_causal;
+  ConstTensorView mask;   ///< Its data is null if there is none.
+  uint8_t const *padding; ///< The same.
+  double dropout;
+  uint64_t source;
+};
+
+struct ScoreBuffers {
+  DType dtype;
+  float *scores;
+  void *weights;           ///< Of `dtype`: the probabilities after dropout.
+  float *weight_gradients; ///< Only in backward, like the next.
+  void *score_gradients;   ///< Of `dtype`.
+};
+
+/// Turns scores into weights.
+void find_weights(CallContext const &context, AttentionRows const &rows, QueryBlock const &block,
+                  ScoreBuffers const &buffers);
+
+/// The same, and turns the weights' gradients into the scores'. Adds to the mask's float32
+/// gradient, unless that is null.
+void find_score_gradients(CallContext const &context, AttentionRows const &rows,
+                          QueryBlock const &block, ScoreBuffers const &buffers,
+                          float *mask_gradient);
+
+} // namespace plait::cuda
