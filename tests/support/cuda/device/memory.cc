@@ -11,6 +11,7 @@
 #include <cstring>
 #include <deque>
 #include <map>
+#include <vector>
 
 namespace plait::emulator {
 
@@ -73,6 +74,8 @@ struct Memory {
   size_t reached_bytes = 0;
   Allocations on_device;
   Allocations pinned;
+  /// New allocations wait for their poison until the arena is next unlocked.
+  std::vector<char *> unpoisoned;
   std::array<size_t, device_count> in_use{};
   std::deque<char const *> quarantine;
   size_t quarantined_bytes = 0;
@@ -118,14 +121,15 @@ void *allocate_on_device(int device, size_t bytes) {
   m.in_use[device] += bytes;
   m.set_states(data, bytes, usable_on(device) | uninitialised);
   set_addressable(data, bytes, true);
-  DeviceMemoryAccess const access;
-  return std::memset(data, poison_byte, bytes);
+  m.unpoisoned.push_back(data);
+  return data;
 }
 
 void free_on_device(void *data) {
   Memory &m = memory();
   Allocation &allocation = m.on_device.at(static_cast<char *>(data));
   allocation.freed = true;
+  std::erase(m.unpoisoned, data);
   m.in_use[allocation.device] -= allocation.bytes;
   m.set_states(data, allocation.bytes, 0);
   set_addressable(data, allocation.bytes, false);
@@ -170,7 +174,12 @@ Location locate(void const *address) {
 }
 
 DeviceMemoryAccess::DeviceMemoryAccess() {
-  protect_pages(memory().arena, memory().reached_bytes, PROT_READ | PROT_WRITE);
+  Memory &m = memory();
+  protect_pages(m.arena, m.reached_bytes, PROT_READ | PROT_WRITE);
+  for (char *const data : m.unpoisoned) {
+    std::memset(data, poison_byte, m.on_device.at(data).bytes);
+  }
+  m.unpoisoned.clear();
 }
 
 DeviceMemoryAccess::~DeviceMemoryAccess() {
