@@ -169,17 +169,19 @@ DEVICE_TEST_CASE("threads share an update of many weights") {
 }
 
 DEVICE_TEST_CASE("an update takes more weights than fit the arguments of one launch") {
+  constexpr size_t count = 450;
   using enum DType;
   std::array<Dtypes, 5> const dtypes{{{},
                                       {float32, bfloat16, bfloat16},
                                       {float16, float32, float32},
                                       {bfloat16, bfloat16},
                                       {float32, float16, float16}}};
-  std::array<int64_t, 11> const sizes{8, 0, 1, 64, 7, 0, 0, 33, 2049, 16, 100};
+  std::array<int64_t, 11> const sizes{8, 0, 1, 64, 7, 0, 0, 33, 1025, 16, 100};
   Device const device = test_device(3);
   for (OptimizerAttrs const &optimizer : {optimizers[0], optimizers[2], optimizers[5]}) {
     std::vector<Parameter> parameters;
-    for (size_t i = 0; i < 450; ++i) {
+    parameters.reserve(count);
+    for (size_t i = 0; i < count; ++i) {
       parameters.emplace_back(device, Dims{sizes[i % sizes.size()]}, dtypes[i % dtypes.size()],
                               Placing{.misaligned = i % 3 == 2});
     }

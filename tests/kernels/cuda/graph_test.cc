@@ -63,8 +63,6 @@ CUDA_TEST_CASE("a replayed graph finds a bad index that came after its capture")
 
 /// A weight that AdamW updates after clipping.
 struct Clipped {
-  explicit Clipped(Device const &on) : device(on) {}
-
   void step(Stream stream) const {
     CallContext const context{stream, workspace.bytes(), values.context().values};
     clip_kernel(device, context, std::array<ConstTensorView, 1>{gradient.view()}, 2);
@@ -73,7 +71,7 @@ struct Clipped {
         std::array{UpdateTensors{weight.view(), gradient.view(), {mean.view(), square.view()}}});
   }
 
-  Device device;
+  Device device = test_device();
   DeviceValues values{device};
   Buffer workspace = device.allocator().allocate(clip_workspace(device), device.stream());
   GuardedTensor weight{device, DType::float32, Random{1}.array(floats(37))};
@@ -84,8 +82,8 @@ struct Clipped {
 
 CUDA_TEST_CASE("a replayed update takes the step, rate, scale and fault that it finds") {
   Device const device = test_device();
-  Clipped const direct{device};
-  Clipped const captured{device};
+  Clipped const direct;
+  Clipped const captured;
   Graph const graph{device, [&](Stream stream) { captured.step(stream); }};
   for (StepValues const &values :
        {StepValues{}, StepValues{.step = 1, .lr_factor = 0.5},
