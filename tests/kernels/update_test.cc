@@ -242,7 +242,9 @@ DEVICE_TEST_CASE("an update with a wrong tensor is refused before any weight cha
   check_refused([](UpdateTensors &t) { t.state[1].data = nullptr; }, "exp_avg_sq");
   check_refused([](UpdateTensors &t) { t.copy->device = {DeviceKind::cuda, 1}; }, "copy", "cuda:1");
   check_error([&] { update_kernel(device, values.context(), SgdAttrs{.lr = -1}, {}); }, "lr");
-  check_error([&] { update_kernel(device, {}, SgdAttrs{}, std::array{good.views()}); }, "values");
+  check_error(
+      [&] { update_kernel(device, {device.stream()}, SgdAttrs{}, std::array{good.views()}); },
+      "values");
 }
 
 } // namespace
