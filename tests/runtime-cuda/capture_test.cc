@@ -1,0 +1,100 @@
+#include <cuda_runtime_api.h>
+
+#include "jobs.h"
+
+namespace plait::test {
+namespace {
+
+/// What `body` queues on a stream, as a CUDA graph.
+class Recording {
+public:
+  Recording(Stream stream, std::function<void()> const &body)
+      : stream_(static_cast<cudaStream_t>(stream.handle)) {
+    REQUIRE(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeGlobal) == cudaSuccess);
+    CHECK_NOTHROW(body());
+    cudaGraph_t graph = nullptr;
+    REQUIRE(cudaStreamEndCapture(stream_, &graph) == cudaSuccess);
+    REQUIRE(cudaGraphInstantiate(&executable_, graph, 0) == cudaSuccess);
+    REQUIRE(cudaGraphDestroy(graph) == cudaSuccess);
+  }
+  Recording(Recording const &) = delete;
+  Recording &operator=(Recording const &) = delete;
+  ~Recording() { CHECK(cudaGraphExecDestroy(executable_) == cudaSuccess); }
+
+  void replay() const { REQUIRE(cudaGraphLaunch(executable_, stream_) == cudaSuccess); }
+
+private:
+  cudaStream_t stream_;
+  cudaGraphExec_t executable_ = nullptr;
+};
+
+/// A model's training program, driven by hand.
+struct Loop {
+  explicit Loop(Model const &model)
+      : variables(Device::cuda()),
+        executor(
+            compile_training(model.graph, model.config, *samples_for(model), variables.device()),
+            variables) {
+    set_inputs(0);
+  }
+
+  void set_inputs(unsigned seed) {
+    for (Operand const &input : executor.program().inputs()) {
+      Dims const &dims = input.shape.dims;
+      executor.set_input(input.name,
+                         view_of(is_floating(input.shape.dtype) ? random_floats(dims, seed)
+                                                                : random_ids(dims, 3, seed)));
+    }
+  }
+
+  Snapshot result() {
+    executor.check();
+    return snapshot(variables);
+  }
+
+  Variables variables;
+  Executor executor;
+};
+
+StepValues values_at(unsigned step) {
+  return {.step = step, .seed = 5, .lr_factor = 1 / static_cast<float>(step + 1)};
+}
+
+TEST_SUITE("capture") {
+  TEST_CASE("captured steps replay with new inputs and values, to the same result") {
+    for (std::string const name : small_models) {
+      INFO(name);
+      Model model = small_model(name);
+      model.config.clip_norm = 0.5;
+      model.config.precision = DType::bfloat16;
+      Loop plain{model};
+      Loop captured{model};
+      Snapshot const initial = snapshot(captured.variables);
+      Recording const recording{captured.variables.device().stream(),
+                                [&] { captured.executor.queue_steps(); }};
+      CHECK(snapshot(captured.variables) == initial);
+      for (unsigned step = 0; step < 2; ++step) {
+        plain.set_inputs(step);
+        plain.executor.run(values_at(step));
+        captured.set_inputs(step);
+        captured.executor.set_values(values_at(step));
+        recording.replay();
+      }
+      CHECK(captured.result() == plain.result());
+      CHECK(captured.result() != initial);
+    }
+  }
+
+  TEST_CASE("a whole run can be captured") {
+    Loop plain{small_model("mlp")};
+    Loop captured{small_model("mlp")};
+    plain.executor.run(values_at(3));
+    Recording const recording{captured.variables.device().stream(),
+                              [&] { captured.executor.run(values_at(3)); }};
+    recording.replay();
+    CHECK(captured.result() == plain.result());
+  }
+}
+
+} // namespace
+} // namespace plait::test
