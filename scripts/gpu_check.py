@@ -23,7 +23,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from timed import Deadline, Run, run_until, stop_all
+from timed import Deadline, run_until, stop_all
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build/gpu"
@@ -100,8 +100,8 @@ def toolkit_options(cache: Path) -> list[str]:
     raise Unable("nvcc is missing; 'PLAIT_CUDA=ON ./dev build' would install it")
 
 
-def show_end(run: Run) -> None:
-    print(*run.output.splitlines()[-30:], sep="\n", file=sys.stderr, flush=True)
+def show(lines: list[str]) -> None:
+    print(*lines, sep="\n", file=sys.stderr, flush=True)
 
 
 def build(options: list[str], jobs: int, log: Path, deadline: Deadline) -> Outcome:
@@ -109,15 +109,17 @@ def build(options: list[str], jobs: int, log: Path, deadline: Deadline) -> Outco
         options = ["-DCMAKE_CXX_COMPILER_LAUNCHER=ccache", *options]
     configure = run_until(deadline, ["cmake", "-S", ROOT, "--preset", "gpu", *options], log)
     if configure.status != 0:
-        show_end(configure)
+        show(configure.output.splitlines()[-30:])
         gathered = (ROOT / "build/gathered").exists()
         hint = "" if gathered else "; if a package is missing, see './dev gather'"
         return Outcome("FAILED", f"CMake could not configure{hint}")
-    compilation = run_until(deadline, ["cmake", "--build", BUILD, "--parallel", str(jobs)], log)
+    # Time on a GPU is dear, so one run finds every error.
+    compilation = run_until(deadline, ["ninja", "-C", BUILD, "-j", str(jobs), "-k", "0"], log)
     if compilation.status is None:
         return Outcome("FAILED", "out of time; another run goes on from here")
     if compilation.status != 0:
-        show_end(compilation)
+        errors = re.findall(r"(?m)^.*(?:error|undefined reference).*$", compilation.output)
+        show([line[:300] for line in errors[:30]])
         return Outcome("FAILED", "it does not compile")
     with_cpu = "CPU back end is left out" not in configure.output
     return Outcome("passed", f"{'with' if with_cpu else 'without'} the CPU back end")
