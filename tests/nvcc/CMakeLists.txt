@@ -1,5 +1,5 @@
 # What nvcc made of the kernels. These tests read the build's own objects, and need no GPU.
-if(NOT TARGET plait-kernels-cuda)
+if(NOT PLAIT_CUDA)
   return()
 endif()
 

@@ -74,9 +74,6 @@ find_package(Boost CONFIG REQUIRED COMPONENTS context)
 find_package(Threads REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
-if(NOT sources)
-  return()
-endif()
 add_library(plait-emulator OBJECT ${sources})
 plait_configure_target(plait-emulator)
 target_compile_options(plait-emulator PRIVATE -O2)
@@ -88,10 +85,6 @@ target_link_libraries(plait-emulator PUBLIC ${PLAIT_NVIDIA_LIBRARIES}
 target_link_options(plait-emulator INTERFACE LINKER:--wrap=__cudaRegisterFatBinary)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/lib/kernels/src/cuda/*.cu)
-if(NOT sources)
-  add_library(plait-kernels-emulated INTERFACE)
-  return()
-endif()
 _plait_add_device_code(plait-kernels-emulated plait-kernels-cuda)
 _plait_add_device_sources(plait-kernels-emulated ${sources})
 
