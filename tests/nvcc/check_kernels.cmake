@@ -1,8 +1,11 @@
 # Checks nvcc's OBJECTS: every kernel is compiled for all ARCHITECTURES, none spills registers, and
-# global memory is read and written 16 bytes at a time. Prints a line for each source.
+# each source accesses global memory 16 bytes at a time. Prints a line for each source.
 #
 # ptxas' report is in <object>.log, where cmake/run_nvcc.sh leaves it. The PTX is in the object.
 cmake_minimum_required(VERSION 3.25)
+
+# These move single elements to or from places that an index gives.
+set(scattered_sources libraries/sorter.cu ops/indexing.cu)
 
 # Names such as `native` and `all` say nothing of which targets to expect.
 set(targets ${ARCHITECTURES})
@@ -90,6 +93,9 @@ foreach(object IN LISTS OBJECTS)
   count_wide_accesses(${object} st stores)
   string(REGEX REPLACE "^.*\\.dir/[./]*(src/cuda/)?(.*)\\.o$" "\\2" source ${object})
   print_row(${source} ${kernels} ${registers} ${stack} ${loads} ${stores})
+  if(with_ptx AND loads EQUAL 0 AND stores EQUAL 0 AND NOT source IN_LIST scattered_sources)
+    problem("No 16-byte load or store is in the PTX of ${source}")
+  endif()
   foreach(count kernels loads stores)
     math(EXPR all_${count} "${all_${count}} + ${${count}}")
   endforeach()
