@@ -112,7 +112,7 @@ DEVICE_TEST_CASE("a custom kernel for plain floats serves every dtype, order and
         setup_for(variation, expected.problem(), *bounds_for(variation.sizes, of));
     expected.check(run_checked(test_device(variation.threads), setup, expected.problem(),
                                variation.misaligned, expected.prior_gradients()),
-                   setup);
+                   setup, test_device().id().kind);
   }
 }
 

@@ -83,7 +83,7 @@ void check_kernels(Case const &of, Reference const &reference) {
           return run_checked(device, setup, expected.problem(), variation.misaligned,
                              expected.prior_gradients());
         };
-        CHECK_NOTHROW(expected.check(run(), setup));
+        CHECK_NOTHROW(expected.check(run(), setup, device.id().kind));
       }
     });
   }

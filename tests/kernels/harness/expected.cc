@@ -202,15 +202,31 @@ double Expected::arithmetic_error(int64_t elements) const {
   return roundoff(DType::float32) * (8 * condition_ + std::sqrt(operations));
 }
 
-void Expected::check_result(size_t index, Array const &actual, std::string const &name,
-                            DType dtype) const {
+/// Tensor cores take attention's weights only in the values' dtype. Rounding each moves an output
+/// by at most one roundoff of the sum of weight * |value|. Empty where nothing is rounded so.
+std::vector<double> Expected::weight_rounding(DeviceKind device) const {
+  DType const dtype = problem_.input_shapes[0].dtype;
+  if (device != DeviceKind::cuda || dtype == DType::float32 ||
+      !std::holds_alternative<AttentionAttrs>(problem_.attrs)) {
+    return {};
+  }
+  std::vector<Array> operands = problem_.operands;
+  for (double &value : operands[2].values) {
+    value = roundoff(dtype) * std::abs(value);
+  }
+  return evaluate(operands)[0].values;
+}
+
+void Expected::check_result(size_t index, Array const &actual, std::string const &name, DType dtype,
+                            std::vector<double> const &allowance) const {
   Array const &expected = results_[index];
   // An activation gets a rounded value, just as it would as an operator of its own.
   int const roundings = has_activation(problem_.attrs) ? 2 : 1;
   double const error =
       is_floating(dtype) ? roundings * roundoff(dtype) + arithmetic_error(expected.size()) : 0;
   auto const tolerance = [&](int64_t i) {
-    return error * (std::abs(expected[i]) + spreads_[index]) + smallest_step(dtype);
+    return error * (std::abs(expected[i]) + spreads_[index]) + smallest_step(dtype) +
+           (allowance.empty() ? 0 : allowance[i]);
   };
   auto const agrees = [&](int64_t i) {
     return std::isnan(expected[i])
@@ -255,12 +271,12 @@ void Expected::check_gradient(size_t operand, Array const &actual, GradientMode 
                 " with a tolerance of ", tolerance(*wrong));
 }
 
-void Expected::check(Results const &results, KernelSetup const &setup) const {
+void Expected::check(Results const &results, KernelSetup const &setup, DeviceKind device) const {
   OpSignature const &signature = problem_.signature;
   size_t index = 0;
   for (size_t i = 0; i < signature.outputs.size(); ++i) {
     check_result(index++, results.outputs[i], signature.outputs[i].name,
-                 signature.outputs[i].shape.dtype);
+                 signature.outputs[i].shape.dtype, weight_rounding(device));
   }
   for (size_t i = 0; i < signature.buffers.size(); ++i) {
     check_result(index++, results.buffers[i], signature.buffers[i].name,

@@ -20,7 +20,7 @@ public:
   std::vector<Array> const &prior_gradients() const { return prior_gradients_; }
 
   /// Checks the results of a kernel that had this setup.
-  void check(Results const &results, KernelSetup const &setup) const;
+  void check(Results const &results, KernelSetup const &setup, DeviceKind device) const;
 
 private:
   /// The derivative along one element, or along a direction of length 1.
@@ -45,7 +45,9 @@ private:
   Gradient differentiate(size_t operand, Random &random) const;
 
   double arithmetic_error(int64_t elements) const;
-  void check_result(size_t index, Array const &actual, std::string const &name, DType dtype) const;
+  std::vector<double> weight_rounding(DeviceKind device) const;
+  void check_result(size_t index, Array const &actual, std::string const &name, DType dtype,
+                    std::vector<double> const &allowance = {}) const;
   void check_gradient(size_t operand, Array const &actual, GradientMode mode) const;
 
   Reference reference_;

@@ -76,7 +76,7 @@ Descriptor describe_geometry(Conv2dAttrs const &attrs) {
   return geometry;
 }
 
-Descriptor describe_pass(PassNames const &names, Conv2dAttrs const &attrs,
+Descriptor describe_pass(PassNames const &names, bool adds, Conv2dAttrs const &attrs,
                          Convolution::Tensors const &tensors, uint32_t alignment) {
   Descriptor operation{names.operation};
   std::array const shapes{tensors.input.shape, tensors.weight.shape, tensors.output.shape};
@@ -85,16 +85,16 @@ Descriptor describe_pass(PassNames const &names, Conv2dAttrs const &attrs,
   }
   operation.set(names.geometry, describe_geometry(attrs));
   operation.set(names.alpha, CUDNN_TYPE_FLOAT, 1.0F);
-  operation.set(names.beta, CUDNN_TYPE_FLOAT, 0.0F);
+  operation.set(names.beta, CUDNN_TYPE_FLOAT, adds ? 1.0F : 0.0F);
   operation.finalize();
   return operation;
 }
 
 } // namespace
 
-Convolution::Convolution(Dnn const &dnn, Pass pass, Conv2dAttrs const &attrs,
+Convolution::Convolution(Dnn const &dnn, Pass pass, bool adds, Conv2dAttrs const &attrs,
                          KernelSetup const &setup)
-    : dnn_(dnn), pass_(pass), attrs_(attrs) {
+    : dnn_(dnn), pass_(pass), adds_(adds), attrs_(attrs) {
   Tensors const largest{{.shape = setup.inputs[0].shape},
                         {.shape = setup.weights[0].shape},
                         {.shape = setup.outputs[0].shape}};
@@ -122,7 +122,7 @@ std::shared_ptr<Convolution::Plan const> Convolution::plan_for(Tensors const &te
   return plans_.find(matches, [&] {
     PassNames const &names = pass_names.at(static_cast<size_t>(pass_));
     std::optional<DnnPlan> plan =
-        dnn_.plan(describe_pass(names, attrs_, tensors, alignment),
+        dnn_.plan(describe_pass(names, adds_, attrs_, tensors, alignment),
                   tensors.input.dtype() == DType::float32, workspace_bytes_);
     require<Unsupported>(plan.has_value(),
                          "cuDNN has no plan for the {}, with input {} and weight {}", names.label,
@@ -135,7 +135,7 @@ void Convolution::operator()(Stream stream, Tensors const &tensors, void *worksp
   auto const memory = [](ConstTensorView const &view) { return const_cast<void *>(view.data); };
   if (tensors.input.size() == 0) {
     // The windows hold only padding, and cuDNN takes no empty tensor.
-    if (pass_ != Pass::input_gradient) {
+    if (pass_ != Pass::input_gradient && !adds_) {
       ConstTensorView const &result = pass_ == Pass::forward ? tensors.output : tensors.weight;
       fill(stream, {memory(result), result.shape}, 0);
     }

@@ -12,15 +12,18 @@ class Convolution {
 public:
   enum class Pass : uint8_t { forward, input_gradient, weight_gradient };
 
-  /// The pass overwrites one of these, and reads the other two. Each may be a gradient.
+  /// The pass writes one of these, and reads the other two. Each may be a gradient.
   struct Tensors {
     ConstTensorView input;
     ConstTensorView weight;
     ConstTensorView output;
   };
 
-  Convolution(Dnn const &dnn, Pass pass, Conv2dAttrs const &attrs, KernelSetup const &setup);
+  /// With `adds`, the product is added to what the result holds.
+  Convolution(Dnn const &dnn, Pass pass, bool adds, Conv2dAttrs const &attrs,
+              KernelSetup const &setup);
 
+  bool adds() const { return adds_; }
   int64_t workspace_bytes() const { return workspace_bytes_; }
 
   void operator()(Stream stream, Tensors const &tensors, void *workspace) const;
@@ -36,6 +39,7 @@ private:
 
   Dnn const &dnn_;
   Pass pass_;
+  bool adds_;
   Conv2dAttrs attrs_;
   int64_t workspace_bytes_ = 0;
   Recent<Plan> plans_;

@@ -1,6 +1,8 @@
+#include "cuda/copy.h"
 #include "cuda/epilogue.h"
 #include "cuda/libraries/convolution.h"
 #include "cuda/ops.h"
+#include "dispatch/setup.h"
 #include "memory/scratch.h"
 
 namespace plait::cuda {
@@ -13,27 +15,35 @@ public:
   Conv2d(Conv2dAttrs const &attrs, Dnn const &dnn, KernelSetup const &setup)
       : Kernel(setup),
         epilogue_(make_epilogue(attrs.activation, attrs.out_channels, setup, needs)),
-        forward_(dnn, Pass::forward, attrs, setup),
+        forward_(dnn, Pass::forward, attrs.bias && !attrs.activation, attrs, setup),
         forward_scratch_(needs.forward_workspace, forward_.workspace_bytes()) {
     int64_t scratch = 0;
-    if (setup.inputs[0].gradient) {
-      scratch = by_input_.emplace(dnn, Pass::input_gradient, attrs, setup).workspace_bytes();
+    if (std::optional<GradientMode> const mode = setup.inputs[0].gradient) {
+      scratch =
+          by_input_
+              .emplace(dnn, Pass::input_gradient, mode == GradientMode::accumulate, attrs, setup)
+              .workspace_bytes();
     }
     if (setup.weights[0].gradient) {
       scratch = std::max(
-          scratch, by_weight_.emplace(dnn, Pass::weight_gradient, attrs, setup).workspace_bytes());
+          scratch,
+          by_weight_.emplace(dnn, Pass::weight_gradient, false, attrs, setup).workspace_bytes());
       needs.backward_reads_input[0] = true;
     }
     backward_scratch_ = {needs.backward_workspace, scratch};
   }
 
   void forward(CallContext const &context, ForwardTensors const &tensors) const override {
+    TensorView const &y = tensors.outputs[0];
+    if (forward_.adds()) {
+      // With no activation to fuse the bias with, starting from it costs the same and rounds once.
+      ConstTensorView const &bias = tensors.weights[1];
+      copy(context.stream, y.dims(), {bias.data, bias.dtype(), {0, 1, 0, 0}}, strided(y));
+    }
     forward_(context.stream,
-             {tensors.inputs[0],
-              tensors.weights[0],
-              {Epilogue::product(tensors), tensors.outputs[0].shape}},
+             {tensors.inputs[0], tensors.weights[0], {Epilogue::product(tensors), y.shape}},
              forward_scratch_.in(context));
-    epilogue_->forward(context.stream, tensors, tensors.weights.size() > 1);
+    epilogue_->forward(context.stream, tensors, tensors.weights.size() > 1 && !forward_.adds());
   }
 
   void backward(CallContext const &context, BackwardTensors const &tensors) const override {
@@ -62,14 +72,17 @@ private:
 
 KernelPtr make_kernel(Conv2dAttrs const &attrs, Gpu const &gpu, KernelSetup &setup) {
   // cuDNN takes one dtype and one order for all three tensors.
-  DType const dtype = setup.inputs[0].shape.dtype;
-  for (OperandSetup *const operand : {&setup.inputs.front(), &setup.weights.front()}) {
-    operand->shape.dtype = dtype;
-    operand->order = DimOrder::channels_last(4);
-    operand->gradient_dtype.reset();
-    if (operand->gradient) {
-      operand->gradient = GradientMode::overwrite;
-    }
+  OperandSetup &input = setup.inputs[0];
+  OperandSetup &weight = setup.weights[0];
+  weight.shape.dtype = input.shape.dtype;
+  weight.order = input.order;
+  weight.gradient_dtype.reset();
+  if (weight.gradient) {
+    weight.gradient = GradientMode::overwrite;
+  }
+  if (input.gradient && gradient_dtype(input) != input.shape.dtype) {
+    input.gradient = GradientMode::overwrite;
+    input.gradient_dtype.reset();
   }
   return std::make_unique<Conv2d>(attrs, gpu.dnn(), setup);
 }
