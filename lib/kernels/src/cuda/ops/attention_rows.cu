@@ -103,7 +103,10 @@ struct Block {
   DropoutMask dropout;
 };
 
-PLAIT_KERNEL weigh_keys(Block block, Target weights) {
+// Told how many blocks must fit, ptxas does not spill to fit one more.
+#define PLAIT_ROW_KERNEL __global__ void __launch_bounds__(block_size, 3)
+
+PLAIT_ROW_KERNEL weigh_keys(Block block, Target weights) {
   for (int64_t const index : team_rows(block.rows())) {
     Row const row = block.row(index);
     SoftmaxSum const total = block.team_total(row);
@@ -116,8 +119,8 @@ PLAIT_KERNEL weigh_keys(Block block, Target weights) {
 
 /// `gradients` come in as those of the weights. If `keeps_floats`, they leave as those of the
 /// scores.
-PLAIT_KERNEL differentiate_rows(Block block, Target weights, float *gradients, Target results,
-                                bool keeps_floats) {
+PLAIT_ROW_KERNEL differentiate_rows(Block block, Target weights, float *gradients, Target results,
+                                    bool keeps_floats) {
   for (int64_t const index : team_rows(block.rows())) {
     Row const row = block.row(index);
     SoftmaxSum const total = block.team_total(row);

@@ -8,6 +8,14 @@
 namespace plait::cuda {
 namespace {
 
+/// cuDNN rounds its result to the dtype. Adding the bias afterwards would round a plain output
+/// twice, and put ReLU's inputs near 0 on the wrong side. So there the product is added to the bias
+/// instead.
+bool starts_from_bias(Conv2dAttrs const &attrs, KernelSetup const &setup) {
+  return attrs.bias && setup.outputs[0].shape.dtype != DType::float32 &&
+         attrs.activation.value_or(Activation::relu) == Activation::relu;
+}
+
 class Conv2d final : public Kernel {
   using Pass = Convolution::Pass;
 
@@ -15,7 +23,7 @@ public:
   Conv2d(Conv2dAttrs const &attrs, Dnn const &dnn, KernelSetup const &setup)
       : Kernel(setup),
         epilogue_(make_epilogue(attrs.activation, attrs.out_channels, setup, needs)),
-        forward_(dnn, Pass::forward, attrs.bias && !attrs.activation, attrs, setup),
+        forward_(dnn, Pass::forward, starts_from_bias(attrs, setup), attrs, setup),
         forward_scratch_(needs.forward_workspace, forward_.workspace_bytes()) {
     int64_t scratch = 0;
     if (std::optional<GradientMode> const mode = setup.inputs[0].gradient) {
@@ -36,9 +44,9 @@ public:
   void forward(CallContext const &context, ForwardTensors const &tensors) const override {
     TensorView const &y = tensors.outputs[0];
     if (forward_.adds()) {
-      // With no activation to fuse the bias with, starting from it costs the same and rounds once.
       ConstTensorView const &bias = tensors.weights[1];
-      copy(context.stream, y.dims(), {bias.data, bias.dtype(), {0, 1, 0, 0}}, strided(y));
+      copy(context.stream, y.dims(), {bias.data, bias.dtype(), {0, 1, 0, 0}},
+           {Epilogue::product(tensors), y.dtype(), strides_of(y.dims(), y.order)});
     }
     forward_(context.stream,
              {tensors.inputs[0], tensors.weights[0], {Epilogue::product(tensors), y.shape}},
