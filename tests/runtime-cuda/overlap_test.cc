@@ -35,7 +35,7 @@ TEST_SUITE("overlap") {
       for (Model const &model : {small_model(name), lengthened}) {
         INFO(name << " in " << name_of(model.config.precision));
         std::optional<Values> first_losses;
-        for (uint64_t seed = 0; seed < (name == "mlp" ? 6 : 2); ++seed) {
+        for (uint64_t seed = 0; seed < (name == "mlp" ? 6U : 2U); ++seed) {
           CAPTURE(seed);
           emulator::set_schedule_seed(seed);
           Session session = session_on(Device::cuda(), model);
