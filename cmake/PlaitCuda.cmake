@@ -24,8 +24,8 @@ if(NOT CMAKE_CUDA20_STANDARD_COMPILE_OPTION)
   set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 endif()
 
-# Before 12.1, the parameters of a kernel were too small for an optimizer's list of tensors.
-find_package(CUDAToolkit 12.1 REQUIRED)
+# For kernel parameters of 32 KB, and cudaGetDriverEntryPointByVersion.
+find_package(CUDAToolkit 12.5 REQUIRED)
 find_package(CUDNN 9 REQUIRED)
 
 # A toolkit installed in pieces may lack cuBLAS. cuDNN's wheel depends on a wheel that has it.

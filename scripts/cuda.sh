@@ -19,7 +19,7 @@ try_toolkit() {
     cuda_options=(-DPLAIT_CUDA=ON "${options[@]}")
   else
     rm -rf "$probe/CMakeCache.txt" "$probe/CMakeFiles"
-    no_cuda="$1 is here, but CUDA 12.1 or later with cuBLAS and cuDNN 9 is not (see $probe/log)"
+    no_cuda="$1 is here, but CUDA 12.5 or later with cuBLAS and cuDNN 9 is not (see $probe/log)"
     return 1
   fi
 }

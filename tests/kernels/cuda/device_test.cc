@@ -45,6 +45,30 @@ void check_equal(Results const &actual, Results const &expected) {
   }
 }
 
+bool has_context(int gpu) {
+  void *function = nullptr;
+  cudaDriverEntryPointQueryResult found{};
+  check_cuda(cudaGetDriverEntryPointByVersion("cuDevicePrimaryCtxGetState", &function, 12000,
+                                              cudaEnableDefault, &found));
+  REQUIRE(function != nullptr);
+  unsigned flags = 0;
+  int is_active = 0;
+  REQUIRE(reinterpret_cast<int (*)(int, unsigned *, int *)>(function)(gpu, &flags, &is_active) ==
+          0);
+  return is_active != 0;
+}
+
+// It has a process of its own, in which no GPU has been used.
+TEST_CASE("cuda.alone.using the last GPU takes nothing of the first") {
+  int const last = device_count() - 1;
+  bool const was_used = has_context(0);
+  Device const device = Device::cuda(last);
+  Tensor tensor{device.allocator(), floats(9)};
+  fill_tensor(device, device.stream(), tensor.view(), 1);
+  device.synchronize(device.stream());
+  CHECK(has_context(0) == (was_used || last == 0));
+}
+
 CUDA_TEST_CASE("a GPU describes itself") {
   Device const device = test_device();
   cudaDeviceProp properties{};

@@ -83,6 +83,9 @@ Cases cases() {
       attend(everything, {2, 515, 9, 2, 3}, {floats(515, 9), bools(2, 9)}, {{"padding", -3, 1}}),
       attend(A{.num_heads = 2, .dropout_p = 0.25}, {1, 3, 1000, 2, 2}),
       attend(A{1}, {1, 2, 8203, 2, 1}),
+      // More samples than the emulated GPU takes at a time.
+      attend(everything, {3, 64, 700, 1, 1}, {floats(3, 1, 1, 700), bools(3, 700)},
+             {{"padding", -3, 1}}),
   };
 }
 

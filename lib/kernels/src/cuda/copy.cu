@@ -66,19 +66,20 @@ struct Transposition {
 /// The walk gives each tile's offsets, first row and first column.
 PLAIT_KERNEL move_tiles(__grid_constant__ Walk<4> const tiles, Transposition shape, Mover mover) {
   __shared__ uint64_t tile[tile_size][tile_size + 1];
+  int64_t const lane = threadIdx.x;
   for (int64_t const item : Steps{blockIdx.x, tiles.items(), gridDim.x}) {
     auto const [from, to, row, column] = tiles[item];
     int64_t const rows = shape.rows - row.index;
     int64_t const columns = shape.columns - column.index;
-    for (unsigned i = threadIdx.y; i < tile_size; i += blockDim.y) {
-      if (threadIdx.x < rows && i < columns) {
-        tile[i][threadIdx.x] = mover.read(from.index + i * shape.from_column_stride + threadIdx.x);
+    for (int64_t i = threadIdx.y; i < tile_size; i += blockDim.y) {
+      if (lane < rows && i < columns) {
+        tile[i][lane] = mover.read(from.index + i * shape.from_column_stride + lane);
       }
     }
     __syncthreads();
-    for (unsigned i = threadIdx.y; i < tile_size; i += blockDim.y) {
-      if (i < rows && threadIdx.x < columns) {
-        mover.write(to.index + i * shape.to_row_stride + threadIdx.x, tile[threadIdx.x][i]);
+    for (int64_t i = threadIdx.y; i < tile_size; i += blockDim.y) {
+      if (i < rows && lane < columns) {
+        mover.write(to.index + i * shape.to_row_stride + lane, tile[lane][i]);
       }
     }
     __syncthreads();

@@ -3,6 +3,25 @@
 #include "plait/op-attrs/format.h"
 
 namespace plait::cuda {
+namespace {
+
+/// Whether this process uses the GPU. If that cannot be found out, it is taken to.
+bool is_in_use(int gpu) {
+  using GetState = int (*)(int gpu, unsigned *flags, int *is_active);
+  static GetState const get_state = [] {
+    constexpr unsigned version = 12000;
+    void *function = nullptr;
+    cudaDriverEntryPointQueryResult found{};
+    forgive(cudaGetDriverEntryPointByVersion("cuDevicePrimaryCtxGetState", &function, version,
+                                             cudaEnableDefault, &found));
+    return reinterpret_cast<GetState>(function);
+  }();
+  unsigned flags = 0;
+  int is_active = 1;
+  return get_state == nullptr || get_state(gpu, &flags, &is_active) != 0 || is_active != 0;
+}
+
+} // namespace
 
 void check(cudaError_t status, std::string_view action) {
   if (status == cudaSuccess) {
@@ -46,7 +65,9 @@ cudaError_t CurrentGpu::enter(int index) noexcept {
       status != cudaSuccess || current == index) {
     return status;
   }
-  previous_ = current;
+  // A thread that never chose a GPU is on GPU 0. Going back would take memory there, on what may be
+  // someone else's card.
+  previous_ = is_in_use(current) ? current : -1;
   return cudaSetDevice(index);
 }
 

@@ -3,11 +3,23 @@
 #include "support/cuda/device/limits.h"
 #include "support/cuda/host/call.h"
 
+#include <array>
+#include <atomic>
+#include <string_view>
 #include <utility>
 
 using namespace plait::emulator;
 
 namespace {
+
+/// Selecting a device makes its context.
+std::array<std::atomic<bool>, device_count> selected;
+
+int get_context_state(int device, unsigned *flags, int *is_active) {
+  *flags = 0;
+  *is_active = selected.at(device) ? 1 : 0;
+  return 0;
+}
 
 void check_device(int device) {
   refuse_unless(device >= 0 && device < device_count, cudaErrorInvalidDevice);
@@ -69,7 +81,17 @@ cudaError_t cudaSetDevice(int device) {
   return api_call([&] {
     check_device(device);
     current_device = device;
+    selected.at(device) = true;
   });
+}
+
+cudaError_t cudaGetDriverEntryPointByVersion(char const *symbol, void **function, unsigned,
+                                             unsigned long long,
+                                             cudaDriverEntryPointQueryResult *found) {
+  bool const is_known = std::string_view{symbol} == "cuDevicePrimaryCtxGetState";
+  *function = is_known ? reinterpret_cast<void *>(get_context_state) : nullptr;
+  *found = is_known ? cudaDriverEntryPointSuccess : cudaDriverEntryPointSymbolNotFound;
+  return cudaSuccess;
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *result, int device) {

@@ -103,13 +103,12 @@ Convolution::Convolution(Dnn const &dnn, Pass pass, bool adds, Conv2dAttrs const
   }
   // Many good plans keep a rearranged copy of each tensor.
   constexpr int64_t spare = int64_t{64} << 20;
-  workspace_bytes_ =
-      spare + 2 * (byte_count(largest.input.shape) + byte_count(largest.weight.shape) +
-                   byte_count(largest.output.shape));
+  int64_t const tensors = operand_bytes(setup);
+  workspace_bytes_ = spare + 2 * tensors;
   workspace_bytes_ = plan_for(largest)->plan.workspace_bytes;
   if (has_variable_sizes(setup)) {
     // The best plan for a shorter input may need more.
-    workspace_bytes_ += workspace_bytes_ / 2 + 2 * byte_count(largest.weight.shape);
+    workspace_bytes_ += workspace_bytes_ / 2 + std::min(2 * tensors, spare / 4);
   }
 }
 

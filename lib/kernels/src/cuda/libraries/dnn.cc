@@ -21,9 +21,12 @@ bool has_any(Descriptor const &engine, cudnnBackendAttributeName_t name,
 bool is_acceptable(Descriptor const &config, bool allows_tensor_cores) {
   Descriptor const engine =
       config.read_parts(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1).at(0);
-  constexpr std::array inexact{
-      CUDNN_NUMERICAL_NOTE_TENSOR_CORE, CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC,
-      CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS, CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION};
+  constexpr std::array inexact{CUDNN_NUMERICAL_NOTE_TENSOR_CORE,
+                               CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC,
+                               CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS,
+                               CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION,
+                               CUDNN_NUMERICAL_NOTE_FFT,
+                               CUDNN_NUMERICAL_NOTE_WINOGRAD};
   // Compiling takes seconds for each shape, and needs NVRTC.
   constexpr std::array compiled{CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION};
   return !has_any<cudnnBackendNumericalNote_t, CUDNN_NUMERICAL_NOTE_TYPE_COUNT>(
@@ -74,6 +77,7 @@ Descriptor::Descriptor(cudnnBackendDescriptorType_t type) {
   raw_ = {raw, cudnnBackendDestroyDescriptor};
 }
 
+// NOLINTNEXTLINE(readability-make-member-function-const): it changes cuDNN's object.
 void Descriptor::set(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type,
                      int64_t count, void const *values) {
   check(cudnnBackendSetAttribute(get(), name, type, count, values), "set an attribute");

@@ -35,7 +35,7 @@ public:
   }
 
   void finalize() { check(try_finalize(), "accept a description"); }
-  cudnnStatus_t try_finalize() { return cudnnBackendFinalize(get()); }
+  cudnnStatus_t try_finalize() { return cudnnBackendFinalize(raw_.get()); }
 
   /// Reads at most `most` values, and says how many there are.
   int64_t read(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, int64_t most,
@@ -62,8 +62,8 @@ public:
   Dnn &operator=(Dnn const &) = delete;
   ~Dnn();
 
-  /// cuDNN's favourite among the plans that repeat bit for bit, sum in float32, use TF32 only if
-  /// that was asked for, and fit the workspace.
+  /// cuDNN's favourite among the plans that repeat bit for bit, sum the plain products in float32,
+  /// use TF32 only if that was asked for, and fit the workspace.
   std::optional<DnnPlan> plan(Descriptor const &operation, bool is_float32,
                               int64_t max_workspace) const;
 

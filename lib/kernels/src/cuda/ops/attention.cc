@@ -2,13 +2,14 @@
 #include "cuda/libraries/blas.h"
 #include "cuda/ops.h"
 #include "cuda/ops/attention_rows.h"
+#include "cuda/runtime.h"
 #include "dispatch/setup.h"
 #include "memory/scratch.h"
 
-// A block of queries at a time, against all the keys that they can see, so the workspace is linear
-// in the sequence. Operands are first copied head by head: then one batched product serves every
-// sample and key head, with the query heads that share a key head as further rows. Backward works
-// the probabilities out again; nothing is saved.
+// A few samples and a block of queries at a time, against all the keys that they can see, so the
+// workspace is linear in the sequence. Operands are first copied head by head: then one batched
+// product serves every sample and key head, with the query heads that share a key head as further
+// rows. Backward works the probabilities out again; nothing is saved.
 
 namespace plait::cuda {
 namespace {
@@ -18,13 +19,21 @@ int64_t padded_row(int64_t keys) {
   return (keys + 7) / 8 * 8;
 }
 
-/// As many as keep a block's scores near 2^24.
-int64_t queries_in_block(AttentionSizes const &s) {
-  constexpr int64_t unit = 32;
-  int64_t const per_query = checked_product(s.batch * s.heads, std::max<int64_t>(s.keys, 1));
-  return std::min(std::clamp<int64_t>((int64_t{1} << 24) / per_query / unit, 1, 8) * unit,
-                  s.queries);
-}
+/// How much is worked on at once.
+struct BlockSize {
+  int64_t samples;
+  int64_t queries;
+
+  /// Enough scores to keep the GPU busy. Queries come first: thin products waste the tensor cores,
+  /// and each block of them is another pass over the gradients of the keys and values.
+  static BlockSize of(AttentionSizes const &s) {
+    constexpr int64_t unit = 64;
+    int64_t const scores = int64_t{multiprocessor_count()} << 18;
+    int64_t const rows = scores / s.heads / std::max<int64_t>(s.keys, 1);
+    int64_t const queries = std::min(std::clamp<int64_t>(rows / unit, 1, 4) * unit, s.queries);
+    return {std::clamp<int64_t>(rows / queries, 1, s.batch), queries};
+  }
+};
 
 /// A matrix in the workspace for each sample and key head.
 struct Stack {
@@ -45,18 +54,20 @@ struct Stack {
   GemmOperand<void const> input() const { return {data, row_stride, matrix_stride, is_transposed}; }
 };
 
-/// Positions `first` to `first + count` of a tensor [batch, sequence, heads * width].
+/// Some samples and positions of a tensor [batch, sequence, heads * width].
 struct Heads {
+  int64_t first_sample;
+  int64_t samples;
   int64_t heads;
   int64_t first;
   int64_t count;
 
-  Dims dims(Dims const &tensor) const { return {tensor[0], heads, count, tensor[2] / heads}; }
+  Dims dims(Dims const &tensor) const { return {samples, heads, count, tensor[2] / heads}; }
 
   template <class Void>
   Strided<Void> in(BasicTensorView<Void> const &view) const {
     Dims const &d = view.dims();
-    return {advanced(view.data, first * d[2], view.dtype()),
+    return {advanced(view.data, (first_sample * d[1] + first) * d[2], view.dtype()),
             view.dtype(),
             {d[1] * d[2], d[2] / heads, d[2], 1}};
   }
@@ -83,10 +94,10 @@ public:
         dropout_(setup.mode == Mode::training ? attrs.dropout_p : 0),
         has_mask_(setup.inputs.size() > (attrs.key_padding_mask ? 4 : 3)) {
     AttentionSizes const s{attrs, setup.inputs[0].shape.dims, setup.inputs[2].shape.dims};
-    block_ = queries_in_block(s);
-    int64_t const rows = s.batch * s.heads * block_;
+    block_ = BlockSize::of(s);
+    int64_t const rows = block_.samples * s.heads * block_.queries;
     int64_t const scores = checked_product(rows, padded_row(s.keys));
-    int64_t const keys = s.batch * s.kv_heads * s.keys;
+    int64_t const keys = block_.samples * s.kv_heads * s.keys;
     size_t &forward = needs.forward_workspace;
     scratch_ = {forward, Blas::workspace_for(operand_bytes(setup))};
     keys_ = {forward, keys * s.size * size_of(dtype_)};
@@ -114,8 +125,86 @@ public:
   }
 
   void forward(CallContext const &context, ForwardTensors const &tensors) const override {
-    Call const call = start(context, tensors);
-    for (int64_t first = 0; first < call.rows.sizes.queries; first += block_) {
+    for (int64_t sample = 0; sample < tensors.inputs[0].dims()[0]; sample += block_.samples) {
+      attend(start(context, tensors, sample), tensors);
+    }
+  }
+
+  void backward(CallContext const &context, BackwardTensors const &tensors) const override {
+    if (modes_[3]) {
+      clear_unless_added(context.stream, tensors.input_gradients[3], modes_[3]);
+    }
+    for (int64_t sample = 0; sample < tensors.forward.inputs[0].dims()[0];
+         sample += block_.samples) {
+      differentiate(start(context, tensors.forward, sample), tensors);
+    }
+  }
+
+private:
+  /// The part of a call that is about some samples.
+  struct Call {
+    CallContext const &context;
+    AttentionRows rows;
+    ScoreBuffers buffers;
+    Heads key_heads;
+    Stack keys;
+    Stack values;
+  };
+
+  struct Block {
+    QueryBlock range;
+    Heads heads;
+    Stack queries;
+    Stack outputs;
+
+    Stack of_scores(void *data, DType dtype) const {
+      return {
+          data, dtype, queries.rows, range.keys, range.row_stride, queries.rows * range.row_stride};
+    }
+  };
+
+  static Stack dense(void *data, DType dtype, int64_t rows, int64_t columns) {
+    return {data, dtype, rows, columns, columns, rows * columns};
+  }
+
+  /// Loads the keys and the values of the samples from `sample` on.
+  Call start(CallContext const &context, ForwardTensors const &tensors, int64_t sample) const {
+    std::span<ConstTensorView const> const inputs = tensors.inputs;
+    AttentionSizes s{attrs_, inputs[0].dims(), inputs[2].dims()};
+    s.batch = std::min(s.batch - sample, block_.samples);
+    Call call{context,
+              {s, sample, attrs_.is_causal, has_mask_ ? inputs[3] : ConstTensorView{},
+               attrs_.key_padding_mask ? static_cast<uint8_t const *>(inputs.back().data) : nullptr,
+               dropout_, source_},
+              {dtype_, scores_.in(context), weights_.in(context), weight_gradients_.in(context),
+               score_gradients_.in(context)},
+              {sample, s.batch, s.kv_heads, 0, s.keys},
+              dense(keys_.in(context), dtype_, s.keys, s.size),
+              dense(values_.in(context), dtype_, s.keys, s.value_size)};
+    call.key_heads.load(context.stream, inputs[1], call.keys);
+    call.key_heads.load(context.stream, inputs[2], call.values);
+    return call;
+  }
+
+  /// Loads the block of queries from `first` on, and leaves their scores in the buffers.
+  Block score(Call const &call, ForwardTensors const &tensors, int64_t first) const {
+    AttentionSizes const &s = call.rows.sizes;
+    int64_t const count = std::min(block_.queries, s.queries - first);
+    int64_t const seen = attrs_.is_causal ? std::min(first + count, s.keys) : s.keys;
+    int64_t const rows = s.heads / s.kv_heads * count;
+    Block const block{{first, count, seen, padded_row(seen)},
+                      {call.rows.first_sample, s.batch, s.heads, first, count},
+                      dense(queries_.in(call.context), dtype_, rows, s.size),
+                      dense(outputs_.in(call.context), dtype_, rows, s.value_size)};
+    block.heads.load(call.context.stream, tensors.inputs[0], block.queries);
+    multiply(call, block.queries, call.keys.first_rows(seen).transposed(),
+             block.of_scores(call.buffers.scores, DType::float32), s.scale);
+    return block;
+  }
+
+  void attend(Call const &call, ForwardTensors const &tensors) const {
+    CallContext const &context = call.context;
+    for (int64_t first = 0; first < call.rows.sizes.queries; first += block_.queries) {
       Block const block = score(call, tensors, first);
       find_weights(context, call.rows, block.range, call.buffers);
       multiply(call, block.of_scores(call.buffers.weights, dtype_),
@@ -124,15 +213,12 @@ public:
     }
   }
 
-  void backward(CallContext const &context, BackwardTensors const &tensors) const override {
-    Call const call = start(context, tensors.forward);
+  void differentiate(Call const &call, BackwardTensors const &tensors) const {
+    CallContext const &context = call.context;
     AttentionSizes const &s = call.rows.sizes;
     Stack const by_key = cleared_sums(call, 1, s.size);
     Stack const by_value = cleared_sums(call, 2, s.value_size);
-    if (modes_[3]) {
-      clear_unless_added(context.stream, tensors.input_gradients[3], modes_[3]);
-    }
-    for (int64_t first = 0; first < s.queries; first += block_) {
+    for (int64_t first = 0; first < s.queries; first += block_.queries) {
       Block const block = score(call, tensors.forward, first);
       int64_t const seen = block.range.keys;
       Stack const &dy = block.outputs;
@@ -163,66 +249,6 @@ public:
                              *modes_[i]);
       }
     }
-  }
-
-private:
-  struct Call {
-    CallContext const &context;
-    AttentionRows rows;
-    ScoreBuffers buffers;
-    Heads key_heads;
-    Stack keys;
-    Stack values;
-  };
-
-  struct Block {
-    QueryBlock range;
-    Heads heads;
-    Stack queries;
-    Stack outputs;
-
-    Stack of_scores(void *data, DType dtype) const {
-      return {
-          data, dtype, queries.rows, range.keys, range.row_stride, queries.rows * range.row_stride};
-    }
-  };
-
-  static Stack dense(void *data, DType dtype, int64_t rows, int64_t columns) {
-    return {data, dtype, rows, columns, columns, rows * columns};
-  }
-
-  /// Loads the keys and the values.
-  Call start(CallContext const &context, ForwardTensors const &tensors) const {
-    std::span<ConstTensorView const> const inputs = tensors.inputs;
-    AttentionSizes const s{attrs_, inputs[0].dims(), inputs[2].dims()};
-    Call call{context,
-              {s, attrs_.is_causal, has_mask_ ? inputs[3] : ConstTensorView{},
-               attrs_.key_padding_mask ? static_cast<uint8_t const *>(inputs.back().data) : nullptr,
-               dropout_, source_},
-              {dtype_, scores_.in(context), weights_.in(context), weight_gradients_.in(context),
-               score_gradients_.in(context)},
-              {s.kv_heads, 0, s.keys},
-              dense(keys_.in(context), dtype_, s.keys, s.size),
-              dense(values_.in(context), dtype_, s.keys, s.value_size)};
-    call.key_heads.load(context.stream, inputs[1], call.keys);
-    call.key_heads.load(context.stream, inputs[2], call.values);
-    return call;
-  }
-
-  /// Loads the block of queries from `first` on, and leaves their scores in the buffers.
-  Block score(Call const &call, ForwardTensors const &tensors, int64_t first) const {
-    AttentionSizes const &s = call.rows.sizes;
-    int64_t const count = std::min(block_, s.queries - first);
-    int64_t const seen = attrs_.is_causal ? std::min(first + count, s.keys) : s.keys;
-    int64_t const rows = s.heads / s.kv_heads * count;
-    Block const block{{first, count, seen, padded_row(seen)},
-                      {s.heads, first, count},
-                      dense(queries_.in(call.context), dtype_, rows, s.size),
-                      dense(outputs_.in(call.context), dtype_, rows, s.value_size)};
-    block.heads.load(call.context.stream, tensors.inputs[0], block.queries);
-    multiply(call, block.queries, call.keys.first_rows(seen).transposed(),
-             block.of_scores(call.buffers.scores, DType::float32), s.scale);
-    return block;
   }
 
   /// Where every block adds to the gradient of the keys or the values.
@@ -259,7 +285,7 @@ private:
   uint64_t source_;
   double dropout_;
   bool has_mask_;
-  int64_t block_;
+  BlockSize block_{};
   std::array<std::optional<GradientMode>, 4> modes_;
   Scratch<> scratch_, keys_, values_, queries_, outputs_, weights_, score_gradients_;
   Scratch<float> scores_, weight_gradients_;

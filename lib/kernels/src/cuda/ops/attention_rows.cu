@@ -35,6 +35,7 @@ struct Block {
   Block(CallContext const &context, AttentionRows const &rows, QueryBlock const &block,
         float const *products)
       : sizes(rows.sizes),
+        first_sample(rows.first_sample),
         queries(block),
         is_causal(rows.is_causal),
         scores(products),
@@ -48,9 +49,9 @@ struct Block {
   constexpr int64_t rows() const { return sizes.batch * sizes.heads * queries.count; }
 
   PLAIT_DEVICE Row row(int64_t index) const {
-    int64_t const matrix = index / queries.count;
+    int64_t const matrix = first_sample * sizes.heads + index / queries.count;
     int64_t const sample = matrix / sizes.heads;
-    int64_t const query = queries.first + index - matrix * queries.count;
+    int64_t const query = queries.first + index % queries.count;
     int64_t const whole_matrix =
         matrix + (dropout.drops() ? dropout.first_sample() * sizes.heads : 0);
     return {index * queries.row_stride, is_causal ? std::min(query + 1, sizes.keys) : sizes.keys,
@@ -94,6 +95,7 @@ struct Block {
   }
 
   AttentionSizes sizes;
+  int64_t first_sample;
   QueryBlock queries;
   bool is_causal;
   float const *scores;
@@ -167,7 +169,8 @@ PLAIT_KERNEL add_mask_gradient(Block block, ScoreIndex kept, ScoreIndex repeats,
         }
       }
     }
-    gradient[at.dot(block.mask_strides) + block.queries.first * block.mask_strides.query] +=
+    ScoreIndex const origin{block.first_sample, 0, block.queries.first, 0};
+    gradient[origin.dot(block.mask_strides) + at.dot(block.mask_strides)] +=
         static_cast<float>(sum);
   }
 }

@@ -7,7 +7,8 @@
 
 namespace plait::cuda {
 
-/// Some queries of every head and sample. Their scores are [batch, heads, count, row_stride].
+/// Some queries of every head of the samples at hand. Their scores are [batch, heads, count,
+/// row_stride].
 struct QueryBlock {
   int64_t first;
   int64_t count;
@@ -16,7 +17,8 @@ struct QueryBlock {
 };
 
 struct AttentionRows {
-  AttentionSizes sizes;
+  AttentionSizes sizes; ///< Its batch is the samples at hand.
+  int64_t first_sample; ///< Of those, in the call's tensors.
   bool is_causal;
   ConstTensorView mask;   ///< Its data is null if there is none.
   uint8_t const *padding; ///< The same.

@@ -54,7 +54,7 @@ struct Wave {
   static bool reads_output() { return false; }
   PLAIT_DEVICE Pack value(Pack const &x) const { return wave(is_sine, x); }
   PLAIT_DEVICE Pack gradient(Pack const &x, Pack const &dy) const {
-    return dy * wave(!is_sine, x) * (is_sine ? 1 : -1);
+    return dy * wave(!is_sine, x) * (is_sine ? 1.0F : -1.0F);
   }
 
 private:

@@ -36,6 +36,7 @@ public:
                     .output = dtype_,
                     .bias = tensors.weights.size() > 1 ? tensors.weights[1].data : nullptr},
                    scratch_.all_in(context));
+    // cuBLAS could add ReLU too, but does not promise to keep a NaN.
     epilogue_->forward(context.stream, tensors, false);
   }
 
