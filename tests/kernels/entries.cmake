@@ -19,7 +19,7 @@ function(add_large_entry prefix)
   set_tests_properties(${prefix}kernels.large PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped: ")
 endfunction()
 
-add_entry(kernels --test-case-exclude=op.*,large.*,cuda.*)
+add_entry(kernels --test-case-exclude=op.*,large.*,sharding.*,cuda.*)
 
 if(EXISTS ${program})
   execute_process(COMMAND ${program} --list-test-cases --test-case=op.*,cuda.op.*
@@ -32,6 +32,7 @@ endif()
 
 if(has_cpu)
   add_large_entry("")
+  add_entry(kernels.sharding --test-case=sharding.*)
   # Held to AVX2, oneDNN has no bfloat16 and picks other layouts.
   foreach(operator op.batch_matmul op.conv2d op.linear)
     add_entry(${operator}.avx2 --test-case=${operator} ENVIRONMENT ONEDNN_MAX_CPU_ISA=AVX2)

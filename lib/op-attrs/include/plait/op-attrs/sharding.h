@@ -1,0 +1,83 @@
+#pragma once
+
+#include "plait/op-attrs/op_attrs.h"
+#include "plait/op-attrs/placement.h"
+
+// When an operator can run on pieces of its operands, with no communication. A rule is for one axis
+// of a mesh. Any rule may be taken on each axis, and together they hold too.
+
+namespace plait {
+
+/// In a rule: the operand is cut along `dim`.
+struct Along {
+  int dim;
+
+  bool operator==(Along const &) const = default;
+};
+
+using RulePlacement = std::variant<Replicate, Along, Partial>;
+
+/// Something for each operand of an OpSignature, in its order.
+template <class T>
+struct PerOperand {
+  std::vector<T> inputs;
+  std::vector<T> weights;
+  std::vector<T> buffers;
+  std::vector<T> outputs;
+
+  bool operator==(PerOperand const &) const = default;
+};
+
+struct ShardingRule {
+  /// What is shared out, such as "dim0", "heads" or "in_features"; unique among an operator's
+  /// rules.
+  std::string name;
+  /// How many of those there are: each dimension that is cut consists of so many equal blocks, and
+  /// all are cut between the same blocks. It is 0 if nothing is cut.
+  int64_t blocks = 0;
+  PerOperand<RulePlacement> operands;
+  /// If not, every rank must have a block.
+  bool allows_empty = true;
+};
+
+/// The first is always "replicate", under which every rank does all the work.
+std::vector<ShardingRule> sharding_rules(OpAttrs const &attrs, OpSignature const &signature);
+
+/// Where the rule puts each operand, if ranks get blocks as `split` says; its `dim` is ignored.
+PerOperand<Placement> apply_rule(ShardingRule const &rule, OpSignature const &signature,
+                                 Shard const &split);
+
+/// The `split` under which a dimension of `length`, which the rule cuts, is cut as `shard` says.
+/// Absent if that would cut through a block.
+std::optional<Shard> split_of(ShardingRule const &rule, Shard const &shard, int64_t length);
+
+/// Where backward leaves the gradient of an operand that lies at `placement` under `rule`. An
+/// operand that every rank reads for its own part of the work gets only a partial gradient from
+/// each.
+Placement contribution_placement(ShardingRule const &rule, Placement const &placement);
+
+/// The operator that makes a rank's pieces of the results from its pieces of the operands, given
+/// their sizes. Absent if its results are all empty: then its gradients are zero.
+std::optional<OpAttrs> local_op(OpAttrs const &attrs, OpSignature const &signature,
+                                PerOperand<Dims> const &pieces);
+
+/// What a CustomOp also derives from, so that it can do more than "replicate".
+class CustomSharding {
+public:
+  CustomSharding() = default;
+  CustomSharding(CustomSharding const &) = delete;
+  CustomSharding &operator=(CustomSharding const &) = delete;
+  virtual ~CustomSharding() = default;
+
+  /// Operands that a rule's lists leave out are replicated.
+  virtual std::vector<ShardingRule> sharding_rules(Attributes const &attributes,
+                                                   OpSignature const &signature) const = 0;
+
+  /// For an operator whose attributes hold sizes.
+  virtual Attributes local_attributes(Attributes const &attributes,
+                                      PerOperand<Dims> const &) const {
+    return attributes;
+  }
+};
+
+} // namespace plait

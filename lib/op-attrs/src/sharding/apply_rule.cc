@@ -1,0 +1,72 @@
+#include <algorithm>
+
+#include "plait/op-attrs/format.h"
+#include "plait/op-attrs/overloaded.h"
+#include "plait/op-attrs/sharding.h"
+
+namespace plait {
+namespace {
+
+template <class Operands>
+std::vector<Placement> place(std::vector<RulePlacement> const &placements, Operands const &operands,
+                             int64_t blocks, Shard const &split) {
+  require(placements.size() == operands.size(), "it is for another signature");
+  std::vector<Placement> placed;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    auto const cut = [&](Along along) -> Placement {
+      return Shard{along.dim, split.shares(),
+                   operands[i].shape.dims[along.dim] / blocks * split.unit()};
+    };
+    placed.push_back(
+        std::visit(Overloaded{cut, [](auto uncut) -> Placement { return uncut; }}, placements[i]));
+  }
+  return placed;
+}
+
+} // namespace
+
+PerOperand<Placement> apply_rule(ShardingRule const &rule, OpSignature const &signature,
+                                 Shard const &split) {
+  return in_context(fmt::format("sharding rule '{}'", rule.name), [&]() -> PerOperand<Placement> {
+    for (int coordinate = 0; coordinate < std::ssize(split.shares()); ++coordinate) {
+      require(split.piece(coordinate, rule.blocks).size() > 0 || rule.allows_empty,
+              "every rank needs some of the {}, but coordinate {} would have none", rule.blocks,
+              coordinate);
+    }
+    return {place(rule.operands.inputs, signature.inputs, rule.blocks, split),
+            place(rule.operands.weights, signature.weights, rule.blocks, split),
+            place(rule.operands.buffers, signature.buffers, rule.blocks, split),
+            place(rule.operands.outputs, signature.outputs, rule.blocks, split)};
+  });
+}
+
+std::optional<Shard> split_of(ShardingRule const &rule, Shard const &shard, int64_t length) {
+  require(rule.blocks > 0 && length > 0 && length % rule.blocks == 0,
+          "sharding rule '{}' does not cut a dimension of {}", rule.name, length);
+  int64_t const block = length / rule.blocks;
+  if (shard.unit() % block == 0) {
+    return Shard{shard.dim(), shard.shares(), shard.unit() / block};
+  }
+  // A finer shard may still happen to fall between blocks.
+  std::vector<int64_t> counts;
+  for (int coordinate = 0; coordinate < std::ssize(shard.shares()); ++coordinate) {
+    int64_t const size = shard.piece(coordinate, length).size();
+    if (size % block != 0) {
+      return std::nullopt;
+    }
+    counts.push_back(size / block);
+  }
+  return Shard{shard.dim(), std::move(counts)};
+}
+
+Placement contribution_placement(ShardingRule const &rule, Placement const &placement) {
+  bool const splits_work =
+      std::ranges::any_of(rule.operands.outputs, [](RulePlacement const &output) {
+        return !std::holds_alternative<Replicate>(output);
+      });
+  return splits_work && std::holds_alternative<Replicate>(placement)
+             ? Partial{}
+             : gradient_placement(placement);
+}
+
+} // namespace plait

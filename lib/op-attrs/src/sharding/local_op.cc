@@ -1,0 +1,74 @@
+#include <algorithm>
+
+#include "plait/op-attrs/format.h"
+#include "plait/op-attrs/sharding.h"
+
+// Only attributes that hold sizes differ between the whole operator and a rank's. They follow from
+// the pieces' sizes, whichever rules made those.
+
+namespace plait {
+namespace {
+
+struct Sizes {
+  OpSignature const &whole;
+  PerOperand<Dims> const &pieces;
+
+  /// How many of the `count` equal parts of an input's dimension the piece has.
+  int64_t part_of(int64_t count, size_t input, int dim) const {
+    int64_t const length = whole.inputs[input].shape.dims[dim];
+    return length == 0 ? count : pieces.inputs[input][dim] / (length / count);
+  }
+
+  /// A size of -1 stays, so that the operator still follows a shorter batch.
+  void resize(std::vector<int64_t> &shape) const {
+    std::ranges::transform(
+        shape, pieces.outputs[0], shape.begin(),
+        [](int64_t given, int64_t piece) { return given == -1 ? given : piece; });
+  }
+};
+
+} // namespace
+
+std::optional<OpAttrs> local_op(OpAttrs const &attrs, OpSignature const &signature,
+                                PerOperand<Dims> const &pieces) {
+  require(pieces.inputs.size() == signature.inputs.size() &&
+              pieces.outputs.size() == signature.outputs.size(),
+          "{} needs the pieces of {} inputs and {} outputs, got {} and {}", name_of(attrs),
+          signature.inputs.size(), signature.outputs.size(), pieces.inputs.size(),
+          pieces.outputs.size());
+  if (std::ranges::all_of(pieces.outputs,
+                          [](Dims const &dims) { return element_count(dims) == 0; })) {
+    return std::nullopt;
+  }
+  Sizes const sizes{signature, pieces};
+  Dims const &output = pieces.outputs[0];
+  OpAttrs local = attrs;
+  if (auto *const linear = std::get_if<LinearAttrs>(&local)) {
+    linear->out_features = output.back();
+  } else if (auto *const embedding = std::get_if<EmbeddingAttrs>(&local)) {
+    embedding->embedding_dim = output.back();
+  } else if (auto *const conv = std::get_if<Conv2dAttrs>(&local)) {
+    conv->out_channels = output[1];
+    conv->groups = conv->groups == 1 ? 1 : sizes.part_of(conv->groups, 0, 1);
+  } else if (auto *const attention = std::get_if<AttentionAttrs>(&local)) {
+    attention->num_kv_heads =
+        sizes.part_of(attention->num_kv_heads.value_or(attention->num_heads), 1, 2);
+    attention->num_heads = sizes.part_of(attention->num_heads, 0, 2);
+  } else if (auto *const rotary = std::get_if<RotaryAttrs>(&local)) {
+    rotary->num_heads = sizes.part_of(rotary->num_heads, 0, 2);
+  } else if (auto *const reshape = std::get_if<ReshapeAttrs>(&local)) {
+    sizes.resize(reshape->shape);
+  } else if (auto *const broadcast = std::get_if<BroadcastAttrs>(&local)) {
+    sizes.resize(broadcast->shape);
+  } else if (auto const *const custom = std::get_if<CustomAttrs>(&attrs)) {
+    if (auto const *const own = dynamic_cast<CustomSharding const *>(&custom->definition())) {
+      std::shared_ptr<CustomOp const> definition{std::make_shared<CustomAttrs>(*custom),
+                                                 &custom->definition()};
+      local =
+          CustomAttrs{std::move(definition), own->local_attributes(custom->attributes(), pieces)};
+    }
+  }
+  return local;
+}
+
+} // namespace plait

@@ -1,0 +1,74 @@
+#include "plait/op-attrs/placement.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include <fmt/ranges.h>
+
+#include "plait/op-attrs/format.h"
+
+namespace plait {
+
+Shard::Shard(int dim, std::vector<int64_t> shares, int64_t unit)
+    : dim_(dim), shares_(std::move(shares)), unit_(unit) {
+  require(dim >= 0 && dim < max_rank, "a shard's dimension must be in [0, {}), got {}", max_rank,
+          dim);
+  require(unit >= 1, "a shard's unit must be at least 1, got {}", unit);
+  int64_t total = 0;
+  int64_t divisor = 0;
+  for (int64_t const share : shares_) {
+    require(share >= 0, "a rank's share must not be negative, got {}", share);
+    total = checked_sum(total, share);
+    divisor = std::gcd(divisor, share);
+  }
+  require(total > 0, "some rank must have a share of a shard");
+  for (int64_t &share : shares_) {
+    share /= divisor;
+  }
+}
+
+Shard Shard::even(int dim, int ranks, int64_t unit) {
+  require(ranks >= 1, "a shard needs at least 1 rank, got {}", ranks);
+  return {dim, std::vector<int64_t>(static_cast<size_t>(ranks), 1), unit};
+}
+
+Shard Shard::on_one(int dim, int ranks, int coordinate) {
+  require(coordinate >= 0 && coordinate < ranks, "coordinate {} is not among {} ranks", coordinate,
+          ranks);
+  std::vector<int64_t> shares(static_cast<size_t>(ranks));
+  shares[static_cast<size_t>(coordinate)] = 1;
+  return {dim, std::move(shares)};
+}
+
+Interval Shard::piece(int coordinate, int64_t length) const {
+  require(coordinate >= 0 && coordinate < std::ssize(shares_),
+          "coordinate {} is not among {} ranks", coordinate, shares_.size());
+  require(length >= 0 && length % unit_ == 0, "a length of {} cannot be cut in units of {}", length,
+          unit_);
+  int64_t const total = std::reduce(shares_.begin(), shares_.end());
+  auto const boundary = [&](int before) {
+    __extension__ using Wide = __int128;
+    Wide const share = std::reduce(shares_.begin(), shares_.begin() + before);
+    return static_cast<int64_t>((share * (length / unit_) + total - 1) / total) * unit_;
+  };
+  return {boundary(coordinate), boundary(coordinate + 1)};
+}
+
+Placement gradient_placement(Placement const &placement) {
+  return std::holds_alternative<Shard>(placement) ? placement : Replicate{};
+}
+
+std::string to_string(Placement const &placement) {
+  auto const *const shard = std::get_if<Shard>(&placement);
+  if (shard == nullptr) {
+    return std::holds_alternative<Partial>(placement) ? "partial" : "replicate";
+  }
+  bool const is_even =
+      std::ranges::all_of(shard->shares(), [](int64_t share) { return share == 1; });
+  std::string const shares = is_even ? "" : fmt::format(" {}", fmt::join(shard->shares(), ":"));
+  std::string const unit = shard->unit() == 1 ? "" : fmt::format(" by {}", shard->unit());
+  return fmt::format("shard({}{}{}{})", shard->dim(), is_even && unit.empty() ? "" : ",", shares,
+                     unit);
+}
+
+} // namespace plait

@@ -1,0 +1,210 @@
+#include <cmath>
+#include <set>
+
+#include "kernels/harness/call.h"
+#include "kernels/harness/compare.h"
+#include "kernels/harness/pieces.h"
+#include "kernels/harness/targets.h"
+#include "plait/op-attrs/sharding.h"
+
+// Every sharding rule of the table's cases: the ranks' results, joined, are the serial ones.
+
+namespace plait::test {
+namespace {
+
+struct AxisChoice {
+  ShardingRule const &rule;
+  Shard split;
+};
+
+using Layouts = std::vector<ParallelTensorShape>;
+using List = std::vector<Placement> PerOperand<Placement>::*;
+
+/// Where everything lies, in the order of Problem's and Results' lists.
+struct Distribution {
+  Distribution(OpSignature const &signature, std::vector<AxisChoice> const &choices) {
+    std::vector<MeshAxis> axes;
+    std::vector<PerOperand<Placement>> placed;
+    for (AxisChoice const &choice : choices) {
+      axes.push_back(
+          {"axis" + std::to_string(axes.size()), static_cast<int>(choice.split.shares().size())});
+      placed.push_back(apply_rule(choice.rule, signature, choice.split));
+    }
+    mesh = Mesh{axes};
+    auto const add = [&](Layouts &layouts, auto const &of, List list, auto const &change) {
+      for (size_t i = 0; i < of.size(); ++i) {
+        std::vector<Placement> placements;
+        for (size_t axis = 0; axis < choices.size(); ++axis) {
+          placements.push_back(change(choices[axis].rule, (placed[axis].*list)[i]));
+        }
+        layouts.emplace_back(TensorShape{of[i].shape.dims}, mesh, placements);
+      }
+    };
+    auto const same = [](ShardingRule const &, Placement const &placement) { return placement; };
+    add(operands, signature.inputs, &PerOperand<Placement>::inputs, same);
+    add(operands, signature.weights, &PerOperand<Placement>::weights, same);
+    add(buffers, signature.buffers, &PerOperand<Placement>::buffers, same);
+    add(outputs, signature.outputs, &PerOperand<Placement>::outputs, same);
+    add(gradients, signature.inputs, &PerOperand<Placement>::inputs, contribution_placement);
+    add(gradients, signature.weights, &PerOperand<Placement>::weights, contribution_placement);
+    add(output_gradients, signature.outputs, &PerOperand<Placement>::outputs,
+        [](ShardingRule const &, Placement const &placement) {
+          return gradient_placement(placement);
+        });
+  }
+
+  Mesh mesh;
+  Layouts operands, buffers, outputs, gradients, output_gradients;
+};
+
+Results run(Problem const &problem) {
+  Device const device = test_device();
+  KernelSetup const setup = setup_of(problem);
+  PerDeviceState const state = init_kernel(device, problem.attrs, setup);
+  KernelCall const call{device, state, problem};
+  call.forward();
+  if (setup.has_backward()) {
+    call.backward();
+  }
+  return call.results();
+}
+
+std::vector<Array> pieces_of(std::vector<Array> const &wholes, Layouts const &layouts, int rank) {
+  std::vector<Array> pieces;
+  pieces.reserve(wholes.size());
+  for (size_t i = 0; i < wholes.size(); ++i) {
+    pieces.push_back(piece_of(wholes[i], layouts[i], rank));
+  }
+  return pieces;
+}
+
+Results run_rank(Problem const &whole, Distribution const &on, int rank) {
+  Problem local = whole;
+  local.operands = pieces_of(whole.operands, on.operands, rank);
+  local.buffers = pieces_of(whole.buffers, on.buffers, rank);
+  local.output_gradients = pieces_of(whole.output_gradients, on.output_gradients, rank);
+  local.randomness.first_sample +=
+      whole.input_shapes[0].rank() > 0 ? on.operands[0].piece(rank).origin[0] : 0;
+
+  PerOperand<Dims> sizes;
+  Results nothing{.buffers = local.buffers};
+  for (size_t i = 0; i < local.operands.size(); ++i) {
+    bool const is_input = i < local.input_shapes.size();
+    (is_input ? sizes.inputs : sizes.weights).push_back(local.operands[i].dims);
+    nothing.gradients.emplace_back(Array{local.operands[i].dims});
+    if (is_input) {
+      local.input_shapes[i].dims = local.operands[i].dims;
+    }
+  }
+  for (Array const &gradient : local.output_gradients) {
+    sizes.outputs.push_back(gradient.dims);
+    nothing.outputs.push_back({gradient.dims});
+  }
+  std::optional<OpAttrs> const attrs = local_op(whole.attrs, whole.signature, sizes);
+  if (!attrs) {
+    return nothing;
+  }
+  local.attrs = *attrs;
+  local.signature = signature_of(*attrs, local.input_shapes);
+  REQUIRE(std::ranges::equal(local.signature.outputs, sizes.outputs, {},
+                             [](Operand const &output) { return output.shape.dims; }));
+  return run(local);
+}
+
+void check_choices(Case const &of, Problem const &problem, Results const &serial,
+                   std::vector<AxisChoice> const &choices) {
+  std::string description;
+  for (AxisChoice const &choice : choices) {
+    description += " " + choice.rule.name + " as " + to_string(Placement{choice.split});
+  }
+  INFO("under", description);
+  Distribution const on{problem.signature, choices};
+  std::vector<Results> ranks;
+  ranks.reserve(static_cast<size_t>(on.mesh.ranks()));
+  for (int rank = 0; rank < on.mesh.ranks(); ++rank) {
+    ranks.push_back(run_rank(problem, on, rank));
+  }
+  auto const compare = [&](Layouts const &layouts, size_t i, auto const &pick) {
+    std::vector<Array> pieces(ranks.size());
+    std::ranges::transform(ranks, pieces.begin(), pick);
+    double largest = 1;
+    for (double const value : pick(serial).values) {
+      largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
+    }
+    // Only the order of float32 sums differs.
+    for (Array const &copy : joined(pieces, layouts[i])) {
+      check_close(copy, pick(serial), 0, 64 * roundoff(DType::float32) * of.condition * largest);
+    }
+  };
+  for (size_t i = 0; i < serial.outputs.size(); ++i) {
+    compare(on.outputs, i,
+            [=](Results const &results) -> Array const & { return results.outputs[i]; });
+  }
+  for (size_t i = 0; i < serial.buffers.size(); ++i) {
+    compare(on.buffers, i,
+            [=](Results const &results) -> Array const & { return results.buffers[i]; });
+  }
+  for (size_t i = 0; i < serial.gradients.size(); ++i) {
+    if (serial.gradients[i]) {
+      INFO("the gradient of ", problem.operand(i).name);
+      compare(on.gradients, i,
+              [=](Results const &results) -> Array const & { return *results.gradients[i]; });
+    }
+  }
+}
+
+bool fits(ShardingRule const &rule, Shard const &split, int64_t blocks) {
+  bool has_empty = false;
+  for (int coordinate = 0; coordinate < std::ssize(split.shares()); ++coordinate) {
+    has_empty |= split.piece(coordinate, blocks).size() == 0;
+  }
+  return rule.allows_empty || !has_empty;
+}
+
+/// A pair of rules is checked on the first case that has both, and `paired` remembers it.
+void check_case(Case const &of, std::set<std::string> &paired) {
+  Problem const problem = make_problem(of);
+  Results const serial = run(problem);
+  std::vector<ShardingRule> const rules = sharding_rules(of.attrs, problem.signature);
+  Shard const halves = Shard::even(0, 2);
+  for (ShardingRule const &rule : std::span{rules}.subspan(1)) {
+    for (Shard const &split : {halves, Shard::even(0, 3), Shard::even(0, 4), Shard{0, {0, 1, 3}}}) {
+      if (fits(rule, split, rule.blocks)) {
+        check_choices(of, problem, serial, {{rule, split}});
+      }
+    }
+    for (ShardingRule const &inner : rules) {
+      if (fits(rule, halves, rule.blocks / 2) && fits(inner, halves, inner.blocks / 2) &&
+          paired.insert(std::string{name_of(of.attrs)} + " " + rule.name + " " + inner.name)
+              .second) {
+        check_choices(of, problem, serial, {{rule, halves}, {inner, halves}});
+      }
+    }
+  }
+}
+
+CPU_TEST_CASE("sharding.every rule gives the serial result, forward and backward") {
+  constexpr double most_bytes = 8000;
+  std::set<std::string> paired;
+  for (OpFamily const &family : op_families()) {
+    for (Case const &of : family.cases()) {
+      if (cost_of(signature_of(of.attrs, of.inputs)).bytes <= most_bytes) {
+        std::string shapes;
+        for (TensorShape const &shape : of.inputs) {
+          shapes += " " + to_string(shape);
+        }
+        INFO(to_string(of.attrs), " on", shapes);
+        CHECK_NOTHROW(check_case(of, paired));
+      }
+    }
+  }
+  for (OpAttrs const &op : all_ops()) {
+    std::string const prefix = std::string{name_of(op)} + " ";
+    CHECK_MESSAGE(std::ranges::any_of(
+                      paired, [&](std::string const &pair) { return pair.starts_with(prefix); }),
+                  prefix, "was checked under no rule");
+  }
+}
+
+} // namespace
+} // namespace plait::test
