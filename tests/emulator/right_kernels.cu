@@ -264,7 +264,7 @@ template <int count>
 cudaError_t launch_with_table(int *out, int value) {
   static Table<count> table;
   table.values[count - 1] = value;
-  cudaLaunchConfig_t const config{.gridDim = 1, .blockDim = 1};
+  cudaLaunchConfig_t const config{.gridDim = 1, .blockDim = one_thread};
   cudaError_t const status = cudaLaunchKernelEx(&config, read_table_kernel<count>, out, table);
   table.values[count - 1] = 0;
   return status;
