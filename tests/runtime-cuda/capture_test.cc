@@ -1,6 +1,7 @@
 #include <cuda_runtime_api.h>
 
 #include "jobs.h"
+#include "plait/runtime/transforms.h"
 
 namespace plait::test {
 namespace {
@@ -60,6 +61,43 @@ StepValues values_at(unsigned step) {
   return {.step = step, .seed = 5, .lr_factor = 1 / static_cast<float>(step + 1)};
 }
 
+/// y = w x with x = 1, from a bfloat16 copy of w, which starts as 2.
+struct Product {
+  explicit Product(CompileOptions const &options)
+      : variables(Device::cuda()),
+        executor(compile(with_precision(graph(), DType::bfloat16), variables.device(), options),
+                 variables) {
+    set_weight(2);
+    for (Operand const &input : executor.program().inputs()) {
+      executor.set_input(input.name, view_of(floats({1, 1}, {1})));
+    }
+  }
+
+  static ComputationGraph graph() {
+    GraphBuilder b;
+    b.output(b.add("y", LinearAttrs{.out_features = 1, .bias = false}, {b.input("x", {1, 1})}));
+    return b.build();
+  }
+
+  Stream stream() const { return variables.device().stream(); }
+
+  void set_weight(double value) {
+    fill_tensor(variables.device(), stream(), variables.write("y.weight"), value);
+  }
+
+  Values y() {
+    return values_of(copy_to_array(variables.device(), executor.output("y"), DType::float32));
+  }
+
+  Variables variables;
+  Executor executor;
+};
+
+/// For inference, and for training.
+std::vector<CompileOptions> both_modes() {
+  return {{}, {.differentiated = {"y"}, .optimizers = {{"y.weight", SgdAttrs{0.5}}}}};
+}
+
 TEST_SUITE("capture") {
   TEST_CASE("captured steps replay with new inputs and values, to the same result") {
     for (std::string const name : small_models) {
@@ -85,14 +123,31 @@ TEST_SUITE("capture") {
     }
   }
 
-  TEST_CASE("a whole run can be captured") {
-    Loop plain{small_model("mlp")};
-    Loop captured{small_model("mlp")};
-    plain.executor.run(values_at(3));
-    Recording const recording{captured.variables.device().stream(),
-                              [&] { captured.executor.run(values_at(3)); }};
-    recording.replay();
-    CHECK(captured.result() == plain.result());
+  TEST_CASE("a replay sees weights that were written after the capture") {
+    for (CompileOptions const &options : both_modes()) {
+      Product product{options};
+      product.executor.run();
+      CHECK(product.y() == Values{2});
+      Recording const recording{product.stream(), [&] { product.executor.queue_steps(); }};
+      for (double const weight : {3, 5}) {
+        product.set_weight(weight);
+        product.executor.set_values({});
+        recording.replay();
+        CHECK(product.y() == Values{weight});
+      }
+    }
+  }
+
+  TEST_CASE("a capture that is never replayed does not spoil the next run") {
+    for (CompileOptions const &options : both_modes()) {
+      Product product{options};
+      for (double const weight : {3, 5}) {
+        product.set_weight(weight);
+        Recording const recording{product.stream(), [&] { product.executor.queue_steps(); }};
+        product.executor.run();
+        CHECK(product.y() == Values{weight});
+      }
+    }
   }
 }
 

@@ -59,26 +59,34 @@ public:
     }
   }
 
+  void refresh_copies() {
+    if (seen_version_ != variables_.version()) {
+      queue(Phase::refresh);
+      seen_version_ = variables_.version();
+    }
+  }
+
+  /// A capture may run this any number of times, or never. So what it queues must not depend on
+  /// the variables' version, and it must not take stale copies to have become fresh.
   void queue_steps(MicroBatch part) {
     has_run_ = false;
     if (views.settle()) {
       bind();
     }
-    std::array const is_due{seen_version_ != variables_.version(), part.is_first, true,
-                            part.is_last};
-    for (Program::Impl::PlacedStep const &placed : program.impl().steps) {
-      if (is_due[static_cast<size_t>(placed.phase)]) {
-        CallContext const context{stream(), views.workspace(placed), values.get()};
-        std::visit([&](auto const &step) { execute(context, step); }, placed.step);
-        if (observer) {
-          notify(placed.step);
-        }
-      }
+    if (part.is_first) {
+      queue(Phase::begin);
+    }
+    queue(Phase::pass);
+    if (part.is_last) {
+      queue(Phase::end);
     }
     if (updates_) {
+      bool const are_fresh = seen_version_ == variables_.version();
       variables_.mark_changed();
+      if (are_fresh) { // An update writes the copies too.
+        seen_version_ = variables_.version();
+      }
     }
-    seen_version_ = variables_.version();
     has_run_ = true;
   }
 
@@ -115,6 +123,18 @@ public:
 private:
   /// The program's device may be another handle on the same GPU, with a main stream of its own.
   Stream stream() const { return variables_.device().stream(); }
+
+  void queue(Phase phase) {
+    for (Program::Impl::PlacedStep const &placed : program.impl().steps) {
+      if (placed.phase == phase) {
+        CallContext const context{stream(), views.workspace(placed), values.get()};
+        std::visit([&](auto const &step) { execute(context, step); }, placed.step);
+        if (observer) {
+          notify(placed.step);
+        }
+      }
+    }
+  }
 
   TensorView view_of(ValueId id) const { return views[id]; }
   TensorView view_of(GradientTarget target) const { return views[target.value]; }
@@ -247,6 +267,7 @@ void Executor::run(StepValues const &values, MicroBatch part) {
 
 void Executor::set_values(StepValues const &values, MicroBatch part) {
   impl_->values.send(values, !part.is_first);
+  impl_->refresh_copies();
 }
 
 void Executor::queue_steps(MicroBatch part) {

@@ -47,15 +47,17 @@ public:
   /// The sizes that an output will have, given those of the graph's inputs.
   Dims output_dims(std::string_view name);
 
-  /// Queues a run: `set_values`, then `queue_steps`. The host does not wait.
+  /// Queues a run: `set_values`, then `queue_steps`. The host does not wait. Do not capture it.
   void run(StepValues const &values = {}, MicroBatch part = {});
 
-  /// Queues the copy of the values to the device.
+  /// Queues the copy of the values to the device and, if the variables have changed, renews the
+  /// program's narrow copies of the weights. Do not capture it: it reads memory that is reused.
   void set_values(StepValues const &values, MicroBatch part = {});
 
-  /// Queues the program's steps alone, which is what to capture in a CUDA graph. A replay takes the
-  /// inputs and values that were last set, at the sizes they had in the capture. If it updates
-  /// weights, follow it with `Variables::mark_changed`.
+  /// Queues the program's steps alone; it is the only call to capture in a CUDA graph. It, or each
+  /// replay, needs a `set_values` since the variables were last changed from outside. A replay
+  /// takes the inputs and values that were last set, at the sizes they had in the capture. If it
+  /// updates weights, follow it with `Variables::mark_changed`.
   void queue_steps(MicroBatch part = {});
 
   /// Waits for the run, and returns the values as it left them.
