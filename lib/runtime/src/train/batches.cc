@@ -28,14 +28,14 @@ void Batch::gather(Dataset const &data) {
 
 void Batch::upload(Stream stream) {
   for (size_t feed = 0; feed < device_buffers_.size(); ++feed) {
-    TensorView const from = on_host(feed);
+    ConstTensorView const from = on_host(feed);
     copy_tensor(device_, stream, from,
                 {device_buffers_[feed].data(), from.shape, {}, device_.id()});
   }
   uploaded_.record(stream);
 }
 
-TensorView Batch::on_host(size_t feed) const {
+ConstTensorView Batch::on_host(size_t feed) const {
   TensorShape const &sample = feeds_[feed].sample;
   return {host_buffers_[feed].data(), {with_leading(size(), sample.dims), sample.dtype}};
 }

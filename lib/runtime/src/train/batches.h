@@ -35,7 +35,7 @@ public:
   /// What is queued on `stream` from now on starts after that copy.
   void hold_back(Stream stream) const { uploaded_.hold_back(stream); }
 
-  ConstTensorView on_device(size_t feed, int64_t first, int64_t count) const;
+  ConstTensorView on_host(size_t feed) const;
 
   void set_inputs(Executor &executor, int64_t first, int64_t count) const;
 
@@ -47,7 +47,7 @@ public:
 
 private:
   void gather(Dataset const &data);
-  TensorView on_host(size_t feed) const;
+  ConstTensorView on_device(size_t feed, int64_t first, int64_t count) const;
 
   Device device_;
   std::vector<Feed> feeds_;

@@ -1,5 +1,6 @@
 #include "plait/runtime/evaluator.h"
 
+#include "execute/host_outputs.h"
 #include "plait/op-attrs/format.h"
 #include "plait/runtime/transforms.h"
 #include "train/batches.h"
@@ -8,62 +9,88 @@
 namespace plait {
 namespace {
 
+int64_t micro_batch_size(ComputationGraph const &model, TrainConfig const &config) {
+  return (batch_size_for(model, config) - 1) / config.micro_batches + 1;
+}
+
 /// Takes a whole dataset through a model in inference mode, a micro-batch at a time.
 class Sweep {
 public:
-  Sweep(ComputationGraph const &model, TrainConfig const &config, Dataset const &data,
-        Variables &variables, std::vector<Loss> const &losses)
-      : data_(data),
-        variables_(variables),
-        batch_size_((batch_size_for(model, config) - 1) / config.micro_batches + 1),
-        objective_(model, data, batch_size_),
-        executor_(compile(attach(losses, config.precision), variables.device()), variables),
-        batches_(data, objective_.feeds, batch_size_, std::nullopt, variables) {}
+  /// Only `outputs` reach the host.
+  Sweep(Objective &objective, std::set<std::string> const &outputs, int64_t batch_size,
+        DType precision, Dataset const &data, Variables &variables)
+      : terms_(objective.terms),
+        batch_size_(batch_size),
+        executor_(compile(with_precision(finish(objective.builder, outputs, data), precision),
+                          variables.device()),
+                  variables),
+        outputs_(executor_, variables.device()),
+        batches_(data, objective.feeds, batch_size, std::nullopt, variables) {}
 
-  Objective const &objective() const { return objective_; }
-  ConstTensorView output(std::string_view name) { return executor_.output(name); }
-
-  Array to_array(ConstTensorView const &tensor, DType dtype) const {
-    return copy_to_array(variables_.device(), tensor, dtype, variables_.allocator());
-  }
-
-  /// Calls `body(batch, its first sample)` after each run.
+  /// Calls `body(batch, its first sample, its outputs)` after each run.
   template <class Body>
   void run(Body const &body) {
     for (int64_t step = 0; step < batches_.steps_per_epoch(); ++step) {
       Batch const &batch = batches_.at(step);
+      batch.check_targets(terms_);
       batch.set_inputs(executor_, 0, batch.size());
       executor_.run();
-      executor_.wait();
-      body(batch, step * batch_size_);
+      outputs_.fetch();
+      executor_.check(); // The batch's only wait for the device.
+      body(batch, step * batch_size_, outputs_);
     }
   }
 
 private:
-  ComputationGraph attach(std::vector<Loss> const &losses, DType precision) {
-    std::set<std::string> outputs;
-    if (losses.empty()) {
-      outputs.insert(objective_.model_outputs.begin(), objective_.model_outputs.end());
-    }
-    for (Loss const &loss : losses) {
-      outputs.insert(objective_.add_loss(loss).sum);
-      outputs.insert(objective_.terms.front().loss.output.value());
-    }
+  ComputationGraph finish(GraphBuilder &builder, std::set<std::string> const &outputs,
+                          Dataset const &data) const {
     for (std::string const &name : outputs) {
-      objective_.builder.output(objective_.builder.graph().at(name));
+      builder.output(builder.graph().at(name));
     }
-    ComputationGraph const graph = objective_.builder.build();
-    check_batch_size(graph, data_.size() % batch_size_);
-    return with_precision(graph, precision);
+    ComputationGraph graph = builder.build();
+    check_batch_size(graph, data.size() % batch_size_);
+    return graph;
   }
 
-  Dataset const &data_;
-  Variables const &variables_;
+  std::vector<LossTerm> terms_;
   int64_t batch_size_;
-  Objective objective_;
   Executor executor_;
+  HostOutputs outputs_;
   BatchStream batches_;
 };
+
+/// The tensors of the graph from which `Guesses` are made.
+struct GuessNames {
+  std::string classes;
+  std::string logits;
+  std::string surprise;
+};
+
+GuessNames add_guesses(Objective &objective, LossTerm const &term, bool wants_surprise) {
+  GraphBuilder &builder = objective.builder;
+  Loss const &loss = term.loss;
+  TensorId const output = builder.graph().at(loss.output.value());
+  std::vector<TensorId> const best =
+      builder.add_node(builder.unused_name("guess"), TopKAttrs{1, loss.dim.value()}, {output});
+  GuessNames names{builder.graph()[best[1]].name, builder.graph()[best[0]].name, term.sum};
+  if (wants_surprise && loss.label_smoothing != 0) {
+    names.surprise = builder.unused_name("surprise");
+    builder.add(names.surprise,
+                CrossEntropyAttrs{loss.dim.value(), loss.ignore_index, 0, LossReduction::sum},
+                {output, builder.graph().at(objective.feeds[term.target.value()].input)});
+  }
+  return names;
+}
+
+Objective with_losses(ComputationGraph const &model, TrainConfig const &config,
+                      Dataset const &data) {
+  std::vector<Loss> const losses = losses_for(model, config, data.fields());
+  Objective objective{model, data, micro_batch_size(model, config)};
+  for (Loss const &loss : losses) {
+    objective.add_loss(loss);
+  }
+  return objective;
+}
 
 } // namespace
 
@@ -72,31 +99,28 @@ public:
   Impl(ComputationGraph const &model, TrainConfig const &config,
        std::shared_ptr<Dataset const> data, Variables &variables)
       : data_(std::move(data)),
-        sweep_(model, config, *data_, variables, losses_for(model, config, data_->fields())),
-        scored_(sweep_.objective().terms.front()),
+        device_(variables.device()),
+        objective_(with_losses(model, config, *data_)),
+        scored_(objective_.terms.front()),
         metrics_(config.metrics.value_or(default_metrics(scored_.loss.kind))),
-        no_sums_(scored_, output_of(model, scored_.loss).shape.dims, metrics_) {}
+        no_sums_(scored_, output_of(model, scored_.loss).shape.dims, metrics_),
+        guesses_(guess_on_device()),
+        sweep_(objective_, needed_outputs(), micro_batch_size(model, config), config.precision,
+               *data_, variables) {}
 
   Evaluation evaluate() {
-    std::vector<LossTerm> const &terms = sweep_.objective().terms;
+    std::vector<LossTerm> const &terms = objective_.terms;
     std::vector<double> sums(terms.size());
     std::vector<int64_t> units(terms.size());
     MetricSums metric_sums = no_sums_;
-    sweep_.run([&](Batch const &batch, int64_t) {
-      batch.check_targets(terms);
+    sweep_.run([&](Batch const &batch, int64_t, HostOutputs const &outputs) {
       for (size_t i = 0; i < terms.size(); ++i) {
-        Array const sum = sweep_.to_array(sweep_.output(terms[i].sum), DType::float32);
-        sums[i] += view_of(sum).elements<float>().front() *
+        sums[i] += scalar(outputs[terms[i].sum]) *
                    (terms[i].is_batch_mean ? static_cast<double>(batch.size()) : 1);
         units[i] += batch.units(terms[i]);
       }
       if (!metrics_.empty()) {
-        Array const output =
-            sweep_.to_array(sweep_.output(scored_.loss.output.value()), DType::float32);
-        ConstTensorView const given = batch.on_device(scored_.target.value(), 0, batch.size());
-        Array const target =
-            sweep_.to_array(given, is_index(given.dtype()) ? given.dtype() : DType::float32);
-        metric_sums.add(view_of(output), view_of(target));
+        score(batch, outputs, metric_sums);
       }
     });
     Evaluation result;
@@ -110,11 +134,66 @@ public:
   }
 
 private:
+  std::optional<GuessNames> guess_on_device() {
+    if (device_.id().kind == DeviceKind::cpu || metrics_.empty() || !no_sums_.takes_guesses()) {
+      return std::nullopt;
+    }
+    return add_guesses(objective_, scored_, no_sums_.wants_likelihood());
+  }
+
+  std::set<std::string> needed_outputs() const {
+    std::set<std::string> names;
+    for (LossTerm const &term : objective_.terms) {
+      names.insert(term.sum);
+    }
+    if (guesses_) {
+      names.insert({guesses_->classes, guesses_->logits, guesses_->surprise});
+    } else if (!metrics_.empty()) {
+      names.insert(scored_.loss.output.value());
+    }
+    return names;
+  }
+
+  float scalar(ConstTensorView const &tensor) const {
+    float value = 0;
+    convert_on_host(device_, tensor, {&value, {tensor.dims()}});
+    return value;
+  }
+
+  /// A tensor on the host in float32: itself, or else a copy in `memory`.
+  ConstTensorView as_floats(ConstTensorView const &tensor, std::vector<float> &memory) const {
+    if (tensor.dtype() == DType::float32) {
+      return tensor;
+    }
+    memory.resize(static_cast<size_t>(tensor.size()));
+    TensorView const floats{memory.data(), {tensor.dims()}};
+    convert_on_host(device_, tensor, floats);
+    return floats;
+  }
+
+  void score(Batch const &batch, HostOutputs const &outputs, MetricSums &sums) {
+    ConstTensorView const given = batch.on_host(scored_.target.value());
+    ConstTensorView const target = is_index(given.dtype()) ? given : as_floats(given, targets_);
+    if (guesses_) {
+      sums.add(Guesses{outputs[guesses_->classes].elements<int64_t>(),
+                       as_floats(outputs[guesses_->logits], outputs_).elements<float>(),
+                       scalar(outputs[guesses_->surprise])},
+               target);
+    } else {
+      sums.add(as_floats(outputs[scored_.loss.output.value()], outputs_), target);
+    }
+  }
+
   std::shared_ptr<Dataset const> data_;
-  Sweep sweep_;
+  Device const &device_;
+  Objective objective_;
   LossTerm scored_;
   std::vector<Metric> metrics_;
   MetricSums no_sums_;
+  std::optional<GuessNames> guesses_;
+  Sweep sweep_;
+  std::vector<float> outputs_;
+  std::vector<float> targets_;
 };
 
 Evaluator::Evaluator(ComputationGraph const &model, TrainConfig const &config,
@@ -142,12 +221,16 @@ bool has_targets(ComputationGraph const &model, TrainConfig const &config, Datas
 NamedArrays predict(ComputationGraph const &model, TrainConfig const &config, Dataset const &data,
                     Variables &variables) {
   check_config(config);
-  Sweep sweep{model, config, data, variables, {}};
+  int64_t const batch_size = micro_batch_size(model, config);
+  Objective objective{model, data, batch_size};
+  std::vector<std::string> const &names = objective.model_outputs;
+  Sweep sweep{objective, {names.begin(), names.end()}, batch_size, config.precision, data,
+              variables};
   NamedArrays results;
   std::map<std::string, std::byte *> ends;
-  sweep.run([&](Batch const &batch, int64_t first) {
-    for (std::string const &name : sweep.objective().model_outputs) {
-      ConstTensorView const output = sweep.output(name);
+  sweep.run([&](Batch const &batch, int64_t first, HostOutputs const &outputs) {
+    for (std::string const &name : names) {
+      ConstTensorView const output = outputs[name];
       if (output.shape.rank() == 0 && model.outputs().size() > 1) {
         continue;
       }
@@ -164,7 +247,7 @@ NamedArrays predict(ComputationGraph const &model, TrainConfig const &config, Da
       }
       require(without_dim(part.dims, 0) == without_dim(results[name].shape.dims, 0),
               "the sizes of output '{}' depend on the size of the batch", name);
-      transfer(variables.device(), variables.allocator(), output, {ends[name], part});
+      convert_on_host(variables.device(), output, {ends[name], part});
       ends[name] += byte_count(part);
     }
   });

@@ -53,6 +53,48 @@ struct ClassRow {
   }
 };
 
+/// The rows of a float32 tensor that is laid out like the loss's output.
+class ClassRows {
+public:
+  ClassRows(ConstTensorView const &tensor, Loss const &loss)
+      : data_(tensor.elements<float>().data()),
+        classes_(tensor.dims()[class_dim(loss, tensor.dims())]),
+        stride_(strides_of(tensor.dims(), {})[class_dim(loss, tensor.dims())]),
+        size_(tensor.size() / classes_) {}
+
+  int64_t size() const { return size_; }
+
+  ClassRow operator[](int64_t position) const {
+    return {data_ + position / stride_ * stride_ * classes_ + position % stride_, classes_,
+            stride_};
+  }
+
+private:
+  float const *data_;
+  int64_t classes_;
+  int64_t stride_;
+  int64_t size_;
+};
+
+/// Calls `body(position, its true class, its probabilities or null)` for each that is not ignored.
+template <class Body>
+void for_truths(ConstTensorView const &target, Loss const &loss, Body const &body) {
+  if (target.dtype() == DType::int64) {
+    std::span<int64_t const> const ids = target.elements<int64_t>();
+    for (int64_t position = 0; position < std::ssize(ids); ++position) {
+      if (int64_t const id = ids[static_cast<size_t>(position)]; id != loss.ignore_index) {
+        body(position, id, nullptr);
+      }
+    }
+    return;
+  }
+  ClassRows const rows{target, loss};
+  for (int64_t position = 0; position < rows.size(); ++position) {
+    ClassRow const probabilities = rows[position];
+    body(position, probabilities.best(), &probabilities);
+  }
+}
+
 } // namespace
 
 std::vector<Metric> default_metrics(LossKind kind) {
@@ -83,35 +125,34 @@ void MetricSums::add(ConstTensorView const &output, ConstTensorView const &targe
   }
 }
 
+void MetricSums::add(Guesses const &guesses, ConstTensorView const &target) {
+  for_truths(target, loss_, [&](int64_t position, int64_t truth, ClassRow const *) {
+    auto const index = static_cast<size_t>(position);
+    count_guess(guesses.classes[index], guesses.logits[index], truth);
+  });
+  surprise_ += guesses.surprise;
+}
+
+void MetricSums::count_guess(int64_t guess, float logit, int64_t truth) {
+  count_ += 1;
+  correct_ += guess == truth && !std::isnan(logit) ? 1 : 0;
+}
+
 void MetricSums::add_classes(ConstTensorView const &logits, ConstTensorView const &target) {
-  int const dim = class_dim(loss_, logits.dims());
-  int64_t const classes = logits.dims()[dim];
-  int64_t const stride = strides_of(logits.dims(), {})[dim];
-  bool const has_ids = target.dtype() == DType::int64;
-  int64_t const positions = logits.size() / classes;
-  for (int64_t position = 0; position < positions; ++position) {
-    auto const row_of = [&](ConstTensorView const &view) {
-      return ClassRow{static_cast<float const *>(view.data) + position / stride * stride * classes +
-                          position % stride,
-                      classes, stride};
-    };
-    int64_t const truth =
-        has_ids ? static_cast<int64_t const *>(target.data)[position] : row_of(target).best();
-    if (has_ids && truth == loss_.ignore_index) {
-      continue;
-    }
-    ClassRow const row = row_of(logits);
+  ClassRows const rows{logits, loss_};
+  for_truths(target, loss_, [&](int64_t position, int64_t truth, ClassRow const *probabilities) {
+    ClassRow const row = rows[position];
     int64_t const guess = row.best();
-    count_ += 1;
-    correct_ += guess == truth && !std::isnan(row[guess]) ? 1 : 0;
+    count_guess(guess, row[guess], truth);
     if (wants_likelihood_) {
       double const log_sum = row.log_sum_exp(row[guess]);
-      surprise_ += has_ids ? log_sum - row[truth] : row.surprise_at(row_of(target), log_sum);
+      surprise_ += probabilities == nullptr ? log_sum - row[truth]
+                                            : row.surprise_at(*probabilities, log_sum);
     }
     if (wants_scores_) {
       scores_.emplace_back(row[1] - row[0], truth == 1);
     }
-  }
+  });
 }
 
 void MetricSums::add_points(std::span<float const> outputs, std::span<float const> targets) {

@@ -8,6 +8,13 @@ namespace plait {
 /// The metrics to report if the user names none.
 std::vector<Metric> default_metrics(LossKind kind);
 
+/// What a device keeps of a batch's logits, so that they need not cross to the host.
+struct Guesses {
+  std::span<int64_t const> classes; ///< The best of each position.
+  std::span<float const> logits;    ///< Of those classes.
+  double surprise = 0;              ///< The summed cross-entropy, without smoothing.
+};
+
 /// Gathers what the metrics need from one loss's outputs and targets, batch by batch.
 class MetricSums {
 public:
@@ -17,10 +24,17 @@ public:
   /// Both are on the host; the output is float32.
   void add(ConstTensorView const &output, ConstTensorView const &target);
 
+  /// Whether the metrics can do with guesses in place of outputs.
+  bool takes_guesses() const { return loss_.kind == LossKind::cross_entropy && !wants_scores_; }
+  bool wants_likelihood() const { return wants_likelihood_; }
+
+  void add(Guesses const &guesses, ConstTensorView const &target);
+
   double value(Metric metric);
 
 private:
   void add_classes(ConstTensorView const &logits, ConstTensorView const &target);
+  void count_guess(int64_t guess, float logit, int64_t truth);
   void add_points(std::span<float const> outputs, std::span<float const> targets);
   double area_under_curve();
 
