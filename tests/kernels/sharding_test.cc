@@ -34,6 +34,7 @@ struct Distribution {
     auto const add = [&](Layouts &layouts, auto const &of, List list, auto const &change) {
       for (size_t i = 0; i < of.size(); ++i) {
         std::vector<Placement> placements;
+        placements.reserve(choices.size());
         for (size_t axis = 0; axis < choices.size(); ++axis) {
           placements.push_back(change(choices[axis].rule, (placed[axis].*list)[i]));
         }

@@ -127,7 +127,7 @@ void add_rules(AttentionAttrs const &attrs, RuleList &rules) {
   auto const add = [&](std::string name, int64_t blocks, int scores_dim, int dim,
                        RulePlacement keys) {
     RuleList::Placements placements{Along{dim}, keys, keys};
-    if (inputs > (attrs.key_padding_mask ? 4 : 3)) {
+    if (inputs > (attrs.key_padding_mask ? 4U : 3U)) {
       placements.push_back(broadcast_placement(rules.input(3), scores, scores_dim));
     }
     placements.push_back(dim == 0 ? keys : whole);
