@@ -10,6 +10,9 @@ if(NOT OneDNN_FOUND OR NOT hwy_FOUND OR NOT OpenMP_FOUND)
   set(PLAIT_CPU OFF)
 endif()
 
+find_package(NCCL 2.14 QUIET)
+set(PLAIT_NCCL ${NCCL_FOUND})
+
 # What `./dev gather` leaves.
 set(gathered ${PROJECT_SOURCE_DIR}/build/gathered)
 if(NOT EXISTS ${gathered})

@@ -6,7 +6,8 @@
 # What choose_cuda decides. `no_cuda` is the reason why there is no `nvcc`.
 nvcc=
 no_cuda=
-cuda_options=(-DPLAIT_CUDA=OFF)
+with_nccl=OFF
+cuda_options=(-DPLAIT_CUDA=OFF -DPLAIT_NCCL=OFF)
 
 # try_toolkit NVCC [CMAKE_OPTION...]: chooses it, if it works and the libraries are there too.
 try_toolkit() {
@@ -15,8 +16,9 @@ try_toolkit() {
   mkdir -p "$probe"
   if cmake -S "$root/scripts/cuda-probe" -B "$probe" -G Ninja "${options[@]}" &>"$probe/log"; then
     nvcc=$1
+    if grep -q "Probe: NCCL is here" "$probe/log"; then with_nccl=ON; fi
     # shellcheck disable=SC2034 # configure, in ./dev, reads it.
-    cuda_options=(-DPLAIT_CUDA=ON "${options[@]}")
+    cuda_options=(-DPLAIT_CUDA=ON "-DPLAIT_NCCL=$with_nccl" "${options[@]}")
   else
     rm -rf "$probe/CMakeCache.txt" "$probe/CMakeFiles"
     no_cuda="$1 is here, but CUDA 12.5 or later with cuBLAS and cuDNN 9 is not (see $probe/log)"
@@ -48,7 +50,7 @@ try_wheels() {
   for library in cudart cublas cublasLt; do
     ln -sf "lib$library.so.13" "$toolkit/lib/lib$library.so"
   done
-  try_toolkit "$toolkit/bin/nvcc" "-DCUDNN_ROOT=${wheels[0]}/cudnn"
+  try_toolkit "$toolkit/bin/nvcc" "-DCUDNN_ROOT=${wheels[0]}/cudnn" "-DNCCL_ROOT=${wheels[0]}/nccl"
 }
 
 # choose_cuda [ON|AUTO]: PLAIT_CUDA overrides the argument. ON installs a toolkit if need be.
@@ -80,6 +82,9 @@ has_other_nvcc() {
 
 # say_if_cuda_skipped WHAT
 say_if_cuda_skipped() {
+  if [[ -n $nvcc && $with_nccl == OFF ]]; then
+    say "SKIPPED the communicator over NCCL, because the toolkit has no NCCL 2.14 or later."
+  fi
   [[ -z $nvcc ]] || return 0
   say "SKIPPED $1, because $no_cuda."
   say "With PLAIT_CUDA=ON nothing is skipped: that installs a toolkit (1.6 GB), and needs no GPU."
@@ -91,7 +96,7 @@ nvidia_files() {
   tr -s ' \t' '\n' | sort --unique | while read -r word; do
     # The checkout's own folders may be called anything.
     if [[ $word != *"$root"* ]]; then echo "$word"; fi
-  done | grep -Ei '^(-[a-z,]*)?/.*(cuda|cudnn|cublas|cccl|nvcc|nvidia)|^(-l|lib)(cud|cublas|nv)'
+  done | grep -Ei '^(-[a-z,]*)?/.*(cuda|cudnn|cublas|[cn]ccl|nvcc|nvidia)|^(-l|lib)(cud|cublas|nccl|nv)'
 }
 
 command_cpu_only() {

@@ -96,7 +96,11 @@ def toolkit_options(cache: Path) -> list[str]:
     if nvcc := shutil.which(os.environ.get("CUDACXX", "nvcc")):
         return [f"-DCMAKE_CUDA_COMPILER={nvcc}"]
     if wheels := next(cache.glob("cuda/lib/python*/site-packages/nvidia"), None):
-        return [f"-DCMAKE_CUDA_COMPILER={wheels}/cu13/bin/nvcc", f"-DCUDNN_ROOT={wheels}/cudnn"]
+        return [
+            f"-DCMAKE_CUDA_COMPILER={wheels}/cu13/bin/nvcc",
+            f"-DCUDNN_ROOT={wheels}/cudnn",
+            f"-DNCCL_ROOT={wheels}/nccl",
+        ]
     raise Unable("nvcc is missing; 'PLAIT_CUDA=ON ./dev build' would install it")
 
 

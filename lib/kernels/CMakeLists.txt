@@ -2,7 +2,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc)
 if(NOT PLAIT_CPU)
   list(FILTER sources EXCLUDE REGEX /src/cpu/)
 endif()
-list(FILTER sources EXCLUDE REGEX /src/cuda/)
+list(FILTER sources EXCLUDE REGEX "/src/(cuda|communicate/mpi|communicate/nccl)/")
 
 plait_add_library(kernels ${sources})
 target_link_libraries(plait-kernels PUBLIC plait::op-attrs)
@@ -37,4 +37,34 @@ if(PLAIT_CUDA)
   foreach(library IN LISTS PLAIT_NVIDIA_LIBRARIES)
     target_link_libraries(plait-kernels PRIVATE $<LINK_ONLY:${library}>)
   endforeach()
+endif()
+
+find_package(Threads REQUIRED)
+target_link_libraries(plait-kernels PRIVATE $<LINK_ONLY:Threads::Threads>)
+set_source_files_properties(
+  src/communicate/optional_parts.cc
+  PROPERTIES COMPILE_DEFINITIONS "PLAIT_MPI=$<BOOL:${PLAIT_MPI}>;PLAIT_NCCL=$<BOOL:${PLAIT_NCCL}>")
+# At -O2 GCC vectorizes no loop of unknown length.
+set_source_files_properties(src/communicate/combine.cc PROPERTIES COMPILE_OPTIONS
+                                                                  $<$<NOT:$<CONFIG:Debug>>:-O3>)
+
+# Adds src/communicate/<name>/ as a target of its own, so that the headers of the libraries that
+# follow reach no other source.
+function(add_communicator name)
+  file(GLOB sources CONFIGURE_DEPENDS src/communicate/${name}/*.cc)
+  add_library(plait-kernels-${name} OBJECT ${sources})
+  plait_configure_target(plait-kernels-${name})
+  target_include_directories(plait-kernels-${name} PRIVATE include src)
+  target_link_libraries(plait-kernels-${name} PRIVATE plait::op-attrs ${ARGN})
+  target_sources(plait-kernels PRIVATE $<TARGET_OBJECTS:plait-kernels-${name}>)
+  foreach(library IN LISTS ARGN)
+    target_link_libraries(plait-kernels PRIVATE $<LINK_ONLY:${library}>)
+  endforeach()
+endfunction()
+
+if(PLAIT_MPI)
+  add_communicator(mpi MPI::MPI_CXX)
+endif()
+if(PLAIT_NCCL)
+  add_communicator(nccl NCCL::NCCL CUDA::cudart)
 endif()

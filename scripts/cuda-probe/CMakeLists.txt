@@ -4,3 +4,8 @@ project(cuda-probe LANGUAGES CXX)
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/../../cmake)
 include(PlaitCuda)
+
+find_package(NCCL 2.14 QUIET)
+if(NCCL_FOUND)
+  message(STATUS "Probe: NCCL is here")
+endif()

@@ -11,6 +11,10 @@ if(PLAIT_CUDA)
   cmake_path(GET CUDNN_INCLUDE_DIR PARENT_PATH cudnn)
   set(nvidia_roots -DCUDAToolkit_ROOT=${toolkit} -DCUDNN_ROOT=${cudnn})
 endif()
+if(PLAIT_NCCL)
+  cmake_path(GET NCCL_INCLUDE_DIR PARENT_PATH nccl)
+  list(APPEND nvidia_roots -DNCCL_ROOT=${nccl})
+endif()
 
 # Builds the project in `folder`, and runs the program that has the folder's name.
 function(add_project_test folder)

@@ -74,6 +74,7 @@ find_package(Boost CONFIG REQUIRED COMPONENTS context)
 find_package(Threads REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+list(FILTER sources EXCLUDE REGEX /libraries/nccl/)
 add_library(plait-emulator OBJECT ${sources})
 plait_configure_target(plait-emulator)
 target_compile_options(plait-emulator PRIVATE -O2)
@@ -83,6 +84,14 @@ target_link_libraries(plait-emulator PUBLIC ${PLAIT_NVIDIA_LIBRARIES}
 # Every object of nvcc's calls this function, and nothing defines its wrapper. So a program that
 # would mix such an object with the emulator does not link.
 target_link_options(plait-emulator INTERFACE LINKER:--wrap=__cudaRegisterFatBinary)
+
+# Apart from the others, because NCCL is optional. A program that uses NCCL links this too.
+if(PLAIT_NCCL)
+  file(GLOB sources CONFIGURE_DEPENDS libraries/nccl/*.cc)
+  add_library(plait-nccl-stand-in OBJECT ${sources})
+  plait_configure_target(plait-nccl-stand-in)
+  target_link_libraries(plait-nccl-stand-in PRIVATE plait-emulator NCCL::NCCL)
+endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/lib/kernels/src/cuda/*.cu)
 _plait_add_device_code(plait-kernels-emulated plait-kernels-cuda)

@@ -5,7 +5,7 @@
 /// The emulated devices. Launch limits are those of compute capability 9.0.
 namespace plait::emulator {
 
-inline constexpr int device_count = 2;
+inline constexpr int device_count = 4;
 inline constexpr size_t device_bytes = size_t{8} << 30;
 
 /// Few, so that a grid sized by them is small and its threads loop.

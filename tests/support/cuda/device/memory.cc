@@ -33,7 +33,7 @@ struct Allocation {
 
 using Allocations = std::map<char const *, Allocation>;
 
-/// Both devices' memory is one compact range of huge pages, which one system call locks or
+/// All devices' memory is one compact range of huge pages, which one system call locks or
 /// unlocks in microseconds.
 struct Memory {
   Memory() {
